@@ -1,0 +1,166 @@
+package relay
+
+import (
+	"io"
+	"log/slog"
+	"os"
+	"time"
+)
+
+// Limits bounds the write journal, in bytes.
+type Limits struct {
+	Memory int64 `json:"memory"`
+	Spill  int64 `json:"spill"`
+}
+
+// Config is what a relay needs to serve one mount.
+type Config struct {
+	// Device is the mounted /dev/fuse descriptor.
+	Device *os.File
+	// State is the memory file from NewState. One relay at a time may use it.
+	State *os.File
+	// Spill takes the journal's overflow. It lives as long as State does.
+	Spill *os.File
+	// GiveUp is how long a caller waits for a daemon to come back.
+	GiveUp time.Duration
+	// HangTimeout is how long a daemon may leave a request unanswered before it
+	// counts as lost. Zero means for ever.
+	HangTimeout time.Duration
+	// Log must not block.
+	Log *slog.Logger
+	// Events receives each event in order, on the relay's loop. It must not block.
+	Events func(Event)
+	// AtRisk receives the files with writes that are not durable, soon after that
+	// set changes, on the relay's loop. It must not block.
+	AtRisk func([]FileStatus)
+	// OpenNotifier returns a writer that passes each message on to Device from
+	// another process. A notification can block in the kernel until a request is
+	// answered, and a relay killed in that state could never exit. The relay asks
+	// for a writer at the first notification, and again after a write fails.
+	OpenNotifier func() (io.WriteCloser, error)
+	// Crash, if set, is called at each crash point, so that a test can die there.
+	Crash func(CrashPoint)
+}
+
+// Durability says when a daemon has put a write where its own death cannot lose it.
+type Durability string
+
+const (
+	// DurableAtClose is the rule for unknown daemons, and the zero value: when the
+	// file's last writer has been flushed and released.
+	DurableAtClose Durability = ""
+	// DurableAtFsync means that a successful fsync or release of the writing handle is enough.
+	DurableAtFsync Durability = "fsync"
+	// DurableAtLastClose means that readers must have been released too.
+	DurableAtLastClose Durability = "last-close"
+)
+
+// Traits are the facts about a daemon that the protocol does not reveal. The zero
+// value is safe for any daemon.
+type Traits struct {
+	Durability Durability `json:"durability,omitempty"`
+	// StableInodes says that a file keeps its inode number across a restart.
+	StableInodes bool `json:"stableInodes,omitempty"`
+}
+
+// Daemon is a freshly started daemon, as the relay sees it.
+type Daemon struct {
+	// Run is the caller's name for this run of the daemon. Events repeat it.
+	Run uint64
+	// Socket is the relay's end of the pair from NewSocketPair. The relay closes it.
+	Socket *os.File
+	Traits Traits
+}
+
+// EventKind names a change in the relay's condition.
+type EventKind string
+
+const (
+	// EventGreeted says that the daemon answered INIT. PID is the process that did,
+	// which is the real daemon even if it put itself in the background.
+	EventGreeted EventKind = "greeted"
+	// EventServing says that recovery is complete and callers are being answered.
+	EventServing EventKind = "serving"
+	// EventDaemonLost says that the relay has closed the daemon's socket, for the
+	// given Reason. Whatever is left of the daemon must die before the next Attach.
+	EventDaemonLost EventKind = "daemon-lost"
+	// EventPaused follows Pause once the daemon has no request in hand.
+	EventPaused EventKind = "paused"
+	// EventUnmounted says that the kernel ended the mount. The relay drains by itself.
+	EventUnmounted EventKind = "unmounted"
+	// EventDrained says that every file is closed in the daemon. Reason is empty
+	// unless writes were lost on the way.
+	EventDrained EventKind = "drained"
+	// EventDismissed follows Dismiss once the daemon's socket is closed.
+	EventDismissed EventKind = "dismissed"
+)
+
+// Event reports a change in the relay's condition.
+type Event struct {
+	Kind   EventKind `json:"kind"`
+	Run    uint64    `json:"run,omitempty"`
+	PID    int       `json:"pid,omitempty"`
+	Reason string    `json:"reason,omitempty"`
+}
+
+// Protection says what a daemon's death would do to a file's recent writes.
+type Protection string
+
+const (
+	// Protected writes are in the journal and would be replayed.
+	Protected Protection = "protected"
+	// Unprotected writes did not fit in the journal and would be lost.
+	Unprotected Protection = "unprotected"
+	// Lost writes could not be recovered. The file gives EIO until it is closed.
+	Lost Protection = "lost"
+)
+
+// FileStatus describes a file with writes that are not known to be durable.
+type FileStatus struct {
+	// Path is relative to the mount point.
+	Path       string     `json:"path"`
+	Bytes      int64      `json:"bytes"`
+	Protection Protection `json:"protection"`
+}
+
+// Status is a snapshot of a relay.
+type Status struct {
+	// Serving is false while there is no daemon or recovery is under way.
+	Serving bool `json:"serving"`
+	// GaveUp says that the daemon has been away too long and calls fail at once.
+	GaveUp bool `json:"gaveUp"`
+	// Nodes, Handles and Requests are the sizes of the tables.
+	Nodes    int `json:"nodes"`
+	Handles  int `json:"handles"`
+	Requests int `json:"requests"`
+	// UndurableBytes is the sum of Bytes over Files.
+	UndurableBytes int64 `json:"undurableBytes"`
+	// JournalMemoryBytes and JournalSpillBytes are the space that the journal takes.
+	JournalMemoryBytes int64        `json:"journalMemoryBytes"`
+	JournalSpillBytes  int64        `json:"journalSpillBytes"`
+	Files              []FileStatus `json:"files"`
+}
+
+// CrashPoint names a moment at which the relay's death is most awkward.
+type CrashPoint string
+
+// The crash points, in the order that a request meets them.
+const (
+	CrashAfterRead    CrashPoint = "after-read"    // a request is out of the kernel and in no table
+	CrashAfterSend    CrashPoint = "after-send"    // the daemon has a change and has not answered
+	CrashAfterHide    CrashPoint = "after-hide"    // an open file is renamed aside, and the tables do not know
+	CrashBeforeCommit CrashPoint = "before-commit" // the tables are changed and the change is not committed
+	CrashBeforeAnswer CrashPoint = "before-answer" // the answer is committed and the kernel does not have it
+	CrashAfterAnswer  CrashPoint = "after-answer"  // the kernel has the answer and the request is still recorded
+	CrashAfterSpill   CrashPoint = "after-spill"   // a write is in the spill file and not in the journal
+	CrashDuringSettle CrashPoint = "during-settle" // recovery is finding out what a request in flight did
+	CrashDuringReplay CrashPoint = "during-replay" // recovery has replayed part of a journal
+)
+
+// CrashPoints lists every crash point.
+func CrashPoints() []CrashPoint {
+	return []CrashPoint{
+		CrashAfterRead, CrashAfterSend, CrashAfterHide, CrashBeforeCommit, CrashBeforeAnswer,
+		CrashAfterAnswer, CrashAfterSpill, CrashDuringSettle, CrashDuringReplay,
+	}
+}
