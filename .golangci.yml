@@ -1,0 +1,176 @@
+version: "2"
+
+run:
+  timeout: 15m
+  tests: true
+  # `make lint` runs a second time with --build-tags crashpoints, so that the
+  # files on both sides of that tag are checked.
+
+linters:
+  default: standard
+  enable:
+    - asciicheck
+    - bidichk
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - exhaustive
+    - forbidigo
+    - forcetypeassert
+    - gocheckcompilerdirectives
+    - gochecknoinits
+    - gocritic
+    - godox
+    - gosec
+    - intrange
+    - makezero
+    - mirror
+    - misspell
+    - nilnesserr
+    - nolintlint
+    - predeclared
+    - reassign
+    - revive
+    - sloglint
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - usetesting
+    - wastedassign
+  settings:
+    depguard:
+      # Imports point down the layers: cli, demo, keep, relay, the testbed, the
+      # shared vocabulary, linux. Each rule lists what its layer may import from this module.
+      rules:
+        product:
+          files: ["**/internal/**", "**/cmd/**", "!$test"]
+          deny:
+            - pkg: github.com/belay-storage/belay/test
+              desc: the product does not depend on its tests
+        main:
+          files: ["**/cmd/belay/**", "!$test"]
+          list-mode: strict
+          allow: [$gostd, github.com/belay-storage/belay/internal/cli]
+        demo:
+          files: ["**/internal/demo/**", "!$test"]
+          deny:
+            - pkg: github.com/belay-storage/belay/internal/cli
+              desc: imports point down
+        keep:
+          files: ["**/internal/keep/**", "**/internal/daemons/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/belay-storage/belay/internal/keep
+            - github.com/belay-storage/belay/internal/daemons
+            - github.com/belay-storage/belay/internal/relay
+            - github.com/belay-storage/belay/internal/report
+            - github.com/belay-storage/belay/internal/linux
+          deny: &upwards
+            - pkg: github.com/belay-storage/belay
+              desc: imports point down
+        relay:
+          files: ["**/internal/relay/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/belay-storage/belay/internal/relay
+            - github.com/belay-storage/belay/internal/report
+            - github.com/belay-storage/belay/internal/linux
+          deny: *upwards
+        testbed:
+          files: ["**/internal/dummyfs/**", "**/internal/workload/**", "**/internal/report/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/belay-storage/belay/internal/report
+            - github.com/belay-storage/belay/internal/linux
+          deny: *upwards
+        linux:
+          files: ["**/internal/linux/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/belay-storage/belay/internal/linux]
+          deny: *upwards
+        no-cluster:
+          files: ["**/internal/keep/**", "**/internal/relay/**", "**/internal/linux/**"]
+          deny:
+            - pkg: k8s.io
+              desc: a kept mount needs no cluster
+            - pkg: sigs.k8s.io
+              desc: a kept mount needs no cluster
+            - pkg: github.com/container-storage-interface
+              desc: a kept mount knows nothing of CSI
+    errcheck:
+      check-type-assertions: true
+    exhaustive:
+      default-signifies-exhaustive: true
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^os\.(Root\.)?RemoveAll$
+          msg: it deletes through a bind mount; remove the entries that you made, one by one
+        - pattern: ^(fmt\.Print(f|ln)?|print|println)$
+          msg: write to the command's output or to a logger
+    gosec:
+      excludes:
+        - G103 # the relay casts shared memory and protocol messages on purpose
+        - G104 # errcheck's job
+        - G115 # the protocol's fields have fixed widths
+        # Running the user's daemon on the user's paths is what the program is for.
+        - G204
+        - G304
+        - G702
+        - G703
+    revive:
+      rules:
+        - name: blank-imports
+        - name: context-as-argument
+          arguments: [{allowTypesBefore: "*testing.T,testing.TB"}]
+        - name: dot-imports
+        - name: error-return
+        - name: error-strings
+        - name: errorf
+        - name: exported
+        - name: file-length-limit
+          arguments: [{max: 500}]
+        - name: increment-decrement
+        - name: indent-error-flow
+        - name: package-comments
+        - name: range
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: time-naming
+        - name: unreachable-code
+        - name: unused-parameter
+        - name: var-declaration
+        - name: var-naming
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    usetesting:
+      # A mount needs a short path and must be gone before its folder is removed.
+      os-mkdir-temp: false
+      # Cleanups run after t.Context() is cancelled.
+      context-background: false
+  exclusions:
+    presets:
+      - std-error-handling
+    rules:
+      - path: (_test\.go$|^test/)
+        linters: [forbidigo]
+      # Tests share files between users, and replay seeded random sequences.
+      - path: (_test\.go$|^test/)
+        linters: [gosec]
+        text: "G(301|302|306|404)"
+
+formatters:
+  enable:
+    - gofmt
+    - goimports
+  settings:
+    goimports:
+      local-prefixes: [github.com/belay-storage/belay]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

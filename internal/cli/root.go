@@ -1,0 +1,92 @@
+// Package cli is Belay's command line: a file per command, holding its flags,
+// wiring and output. The work itself is done in the packages below.
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-storage/belay/internal/report"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// Main runs the command line in args, which starts with the program's name, and
+// returns the exit status: 0, 1 if the command failed, or 2 if it was not understood.
+func Main(args []string) int {
+	if exit, handled := runRole(args); handled {
+		return exit
+	}
+	return execute(args[min(1, len(args)):], os.Stdout, os.Stderr)
+}
+
+func execute(args []string, stdout, stderr io.Writer) int {
+	root := newRootCommand()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	// Cobra returns a bad command line and a failed run alike. Only the first
+	// comes before this hook has passed.
+	understood := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := cmd.ValidateRequiredFlags()
+		understood = err == nil
+		return err
+	}
+
+	cmd, err := root.ExecuteC()
+	switch {
+	case err == nil:
+		return 0
+	case understood:
+		fmt.Fprintf(stderr, "belay: %s\n", report.Lines(err.Error()))
+		return exitFailure
+	default:
+		message := strings.Join(strings.Fields(err.Error()), " ")
+		fmt.Fprintf(stderr, "belay: %s (see '%s --help')\n", report.Printable(message), cmd.CommandPath())
+		return exitUsage
+	}
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "belay",
+		Short: "Keep FUSE mounts alive through crashes",
+		Long: `Belay keeps a FUSE mount alive when its daemon dies. Applications see a pause
+instead of "transport endpoint is not connected", and their open files stay open.
+The daemon needs no change.`,
+		Example: `  # See a plain mount and a kept one lose their daemons
+  belay demo
+
+  # Keep an rclone mount; {} stands for the daemon's mount point
+  belay mount /mnt/s3 -- rclone mount remote: {}
+
+  # Look at it, and end it
+  belay status
+  belay unmount /mnt/s3`,
+		Version:       currentBuild().String(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetVersionTemplate("{{.Version}}\n")
+	addGroup(root, "keep", "Keep a mount:",
+		newMountCommand(), newStatusCommand(), newUpgradeCommand(), newUnmountCommand())
+	root.AddCommand(newVersionCommand())
+	return root
+}
+
+func addGroup(root *cobra.Command, id, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: id, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = id
+		root.AddCommand(cmd)
+	}
+}
