@@ -3,10 +3,13 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -79,6 +82,7 @@ The daemon needs no change.`,
 	root.SetVersionTemplate("{{.Version}}\n")
 	addGroup(root, "keep", "Keep a mount:",
 		newMountCommand(), newStatusCommand(), newUpgradeCommand(), newUnmountCommand())
+	addGroup(root, "testbed", "Try it out:", newDummyfsCommand(), newWorkloadCommand())
 	root.AddCommand(newVersionCommand())
 	return root
 }
@@ -89,4 +93,12 @@ func addGroup(root *cobra.Command, id, title string, commands ...*cobra.Command)
 		cmd.GroupID = id
 		root.AddCommand(cmd)
 	}
+}
+
+// untilInterrupted returns a context that ends at the first SIGINT or SIGTERM. A
+// second one kills the process, which may be waiting on a mount that never answers.
+func untilInterrupted(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(parent, os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
 }
