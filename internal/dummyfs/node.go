@@ -3,7 +3,6 @@ package dummyfs
 import (
 	"cmp"
 	"context"
-	"errors"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fs"
@@ -39,16 +38,13 @@ func (n *node) locate() (int, error) {
 	n.store.mu.Unlock()
 
 	fd, err := openBeneath(n.store.root, cmp.Or(n.Path(n.Root()), "."), unix.O_PATH, 0)
-	if errors.Is(err, unix.ENOENT) {
-		return -1, unix.ESTALE // It makes the kernel look the name up again.
-	}
 	if err != nil {
 		return -1, err
 	}
 	var st unix.Stat_t
 	if err := unix.Fstat(fd, &st); err != nil || st.Ino != n.ino() || st.Mode&unix.S_IFMT != n.Mode() {
 		closeFD(fd)
-		return -1, unix.ESTALE
+		return -1, unix.ESTALE // The kernel then looks the name up again.
 	}
 	return fd, nil
 }
