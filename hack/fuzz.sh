@@ -1,0 +1,13 @@
+#!/bin/sh
+# Runs every fuzz test in turn, each for the given time: `go test` takes only one.
+set -eu
+cd "$(dirname "$0")/.."
+duration=${1:?usage: hack/fuzz.sh DURATION}
+
+grep -r -o --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' cmd internal test | sort |
+	while IFS=: read -r file declaration; do
+		package=./$(dirname "$file")
+		name=${declaration#func }
+		echo "== $name in $package"
+		go test -run '^$' -fuzz "^$name\$" -fuzztime "$duration" "$package"
+	done

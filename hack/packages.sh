@@ -1,0 +1,57 @@
+#!/bin/sh
+# Installs the Debian packages that the tests need and this machine lacks. Where it
+# cannot, it says so and succeeds, and the tests that need them are skipped. With
+# CI=true it fails instead.
+set -eu
+
+missing=
+
+# need PACKAGE PROGRAM...: the package is missing unless one of the programs exists.
+need() {
+	package=$1
+	shift
+	for program; do
+		if command -v "$program" >/dev/null && [ -x "$(command -v "$program")" ]; then
+			return
+		fi
+	done
+	missing="$missing $package"
+}
+
+need fuse3 fusermount3
+need rclone rclone
+need sshfs sshfs
+need s3fs s3fs
+need gocryptfs gocryptfs
+need bindfs bindfs
+need mergerfs mergerfs
+need squashfuse squashfuse
+need squashfs-tools mksquashfs
+need sqlite3 sqlite3
+need openssh-sftp-server /usr/lib/openssh/sftp-server /usr/libexec/openssh/sftp-server /usr/lib/ssh/sftp-server
+need attr setfattr
+# The race detector needs a C compiler and the C library's headers.
+need gcc gcc
+echo '#include <stdlib.h>' | gcc -E - >/dev/null 2>&1 || missing="$missing libc6-dev"
+
+[ -n "$missing" ] || exit 0
+
+give_up() {
+	echo "Cannot install$missing: $1." >&2
+	if [ "${CI:-}" = true ]; then
+		exit 1
+	fi
+	echo "The tests that need them will be skipped." >&2
+	exit 0
+}
+
+command -v apt-get >/dev/null || give_up "this system has no apt-get"
+[ "$(id -u)" = 0 ] || give_up "that needs root (sudo apt-get install$missing)"
+
+echo "Installing$missing"
+export DEBIAN_FRONTEND=noninteractive
+# One unreachable source fails the update, though the others may have what we need.
+apt-get -q -o Acquire::Retries=3 update || echo "apt-get update failed; trying the lists at hand." >&2
+# shellcheck disable=SC2086 # one word per package
+apt-get -q -y -o Acquire::Retries=3 -o DPkg::Lock::Timeout=120 --no-install-recommends install $missing ||
+	give_up "apt-get failed"
