@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"github.com/belay-storage/belay/internal/dummyfs"
@@ -22,7 +25,15 @@ plain mount loses those writes.`,
 
   # A kept mount of a writable folder
   belay mount /mnt/dummy -- belay dummyfs --backing /srv/data {}`,
-		Args:              cobra.ExactArgs(1),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cfg.Backing == "" && cmd.Flags().Changed("backing") {
+				return errors.New("--backing is empty")
+			}
+			if len(args) != 1 {
+				return fmt.Errorf("want one mount point, got %d arguments", len(args))
+			}
+			return nil
+		},
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, stop := untilInterrupted(cmd.Context())

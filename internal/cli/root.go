@@ -82,7 +82,7 @@ The daemon needs no change.`,
 	root.SetVersionTemplate("{{.Version}}\n")
 	addGroup(root, "keep", "Keep a mount:",
 		newMountCommand(), newStatusCommand(), newUpgradeCommand(), newUnmountCommand())
-	addGroup(root, "testbed", "Try it out:", newDummyfsCommand(), newWorkloadCommand())
+	addGroup(root, "testbed", "Try it out:", newDemoCommand(), newDummyfsCommand(), newWorkloadCommand())
 	root.AddCommand(newVersionCommand())
 	return root
 }

@@ -28,15 +28,17 @@ The exit status is 1 if any call failed or any record was damaged.`,
 
   # Append 100 records a second, and verify them every 5 seconds
   belay workload --file /mnt/s3/records --write --write-interval 10ms --keep-open`,
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if cfg.File == "" {
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cfg.File == "" && cmd.Flags().Changed("file") {
 				return errors.New("--file is empty")
 			}
 			if !cfg.Write && (cfg.Fsync || cfg.WriteInterval != 0) {
 				return errors.New("--fsync and --write-interval need --write")
 			}
+			return cobra.NoArgs(cmd, args)
+		},
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := untilInterrupted(cmd.Context())
 			defer stop()
 			cfg.Log = slog.New(slog.NewTextHandler(cmd.OutOrStdout(), nil))
