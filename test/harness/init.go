@@ -170,7 +170,7 @@ func (r *reaper) serve(conn net.Conn) {
 func (r *reaper) launch(c *Command) (int, <-chan syscall.WaitStatus, error) {
 	race := "GORACE=atexit_sleep_ms=0 log_path=" + filepath.Join(os.Getenv(envScratch), "race")
 	attr := &syscall.ProcAttr{
-		Env: mergeEnv(os.Environ(), append([]string{race, "XDG_RUNTIME_DIR=/run"}, c.Env...)...),
+		Env: mergeEnv(os.Environ(), append([]string{race, envStage + "=" + stageInner, "XDG_RUNTIME_DIR=/run"}, c.Env...)...),
 		Sys: &syscall.SysProcAttr{Setsid: true},
 	}
 	if c.UID != 0 {

@@ -1,0 +1,25 @@
+// Package storm kills the processes of a kept mount while applications work on it.
+// No call may fail, and the store must end up with exactly what was acknowledged.
+//
+// BELAY_KILLS sets the number of kills in each storm, and BELAY_SEED the random seed.
+package storm
+
+import (
+	"testing"
+
+	"github.com/belay-storage/belay/test/harness"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+func setting(t *testing.T, name string, fallback int) int {
+	t.Helper()
+	n, err := harness.EnvInt(name, fallback)
+	harness.Check(t, err)
+	return n
+}
+
+func seed(t *testing.T) uint64 {
+	t.Helper()
+	return uint64(setting(t, "BELAY_SEED", 1))
+}

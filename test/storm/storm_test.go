@@ -1,0 +1,142 @@
+package storm
+
+import (
+	"errors"
+	"math/rand/v2"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/test/harness"
+)
+
+func TestDaemonKillStorm(t *testing.T) {
+	for _, daemon := range harness.Daemons() {
+		t.Run(daemon.Name, func(t *testing.T) {
+			storm(t, daemon, jobsFor(daemon), harness.RoleDaemon)
+		})
+	}
+}
+
+func TestStormOverAllRoles(t *testing.T) {
+	for _, daemon := range []harness.Daemon{harness.Bindfs(), harness.SSHFS(), harness.Dummyfs()} {
+		t.Run(daemon.Name, func(t *testing.T) {
+			harness.Require(t, "sqlite3")
+			jobs := []job{renamer(true), appender(unix.O_APPEND), sqlite(), overwriter(), unlinker(), lister()}
+			storm(t, daemon, jobs, harness.Roles()...)
+		})
+	}
+}
+
+// The jobs ask nothing that the daemon cannot do, so a failure in a storm is Belay's.
+func TestJobsPassOnAnUndisturbedPlainMount(t *testing.T) {
+	for _, daemon := range harness.Daemons() {
+		t.Run(daemon.Name, func(t *testing.T) {
+			c := startCrew(t, daemon, harness.Options{Plain: true}, jobsFor(daemon))
+			for range setting(t, "BELAY_KILLS", 25) * 2 {
+				harness.Check(t, c.advance())
+			}
+			c.finish(t)
+		})
+	}
+}
+
+func TestJobsFailWhenAPlainDaemonIsKilled(t *testing.T) {
+	daemon := harness.Bindfs()
+	c := startCrew(t, daemon, harness.Options{Plain: true}, jobsFor(daemon))
+	harness.Check(t, c.advance())
+	_, err := c.mount.Kill(harness.RoleDaemon)
+	harness.Check(t, err)
+	c.done.Wait()
+	if err := c.failure(); !errors.Is(err, syscall.ENOTCONN) {
+		t.Errorf("the jobs ended with %v, want ENOTCONN", err)
+	}
+}
+
+// storm kills processes in the given roles while the jobs run.
+func storm(t *testing.T, daemon harness.Daemon, jobs []job, roles ...harness.Role) {
+	t.Helper()
+	kills := setting(t, "BELAY_KILLS", 25)
+	c := startCrew(t, daemon, harness.Options{Watchdog: 2*time.Minute + time.Duration(kills)*time.Second}, jobs)
+	k := killer{
+		Rand: rand.New(rand.NewPCG(seed(t), 0)), mount: c.mount, roles: roles, byRole: map[harness.Role]int{},
+	}
+	status, err := c.mount.Await(harness.Status.Whole)
+	harness.Check(t, err)
+	for round := 0; k.kills < kills; round++ {
+		if round%8 == 0 {
+			err = c.advance()
+		}
+		if err == nil {
+			status, err = k.strike(status)
+		}
+		if err = errors.Join(err, c.failure()); err != nil {
+			t.Fatalf("after %d kills with seed %d: %v", k.kills, seed(t), err)
+		}
+	}
+	t.Logf("%d kills %v, %d of them aimed at a recovery; %d restarts", k.kills, k.byRole, k.followUps, status.Restarts)
+	c.finish(t)
+}
+
+type killer struct {
+	*rand.Rand
+	mount *harness.Mount
+	roles []harness.Role
+
+	kills, followUps int
+	byRole           map[harness.Role]int
+}
+
+// strike kills one process of a whole mount, sometimes another during the recovery,
+// and returns the status once the mount is whole again.
+func (k *killer) strike(whole harness.Status) (harness.Status, error) {
+	k.dawdle(30 * time.Millisecond)
+	first := k.roles[k.IntN(len(k.roles))]
+	if !whole.Kill(first) {
+		return whole, errors.New("the " + string(first) + " died without being killed")
+	}
+	k.count(first)
+	victims := []int{whole.PID(first)}
+	if k.IntN(5) == 0 {
+		second := k.roles[k.IntN(len(k.roles))]
+		seen := whole
+		if second == first || second == harness.RoleDaemon {
+			var err error
+			seen, err = k.mount.Await(func(s harness.Status) bool { return s.PID(second) != 0 && s.PID(second) != whole.PID(second) })
+			if err != nil {
+				return seen, err
+			}
+		}
+		k.dawdle(time.Duration(whole.LastPauseMs * float64(time.Millisecond) / 2))
+		if seen.Kill(second) {
+			k.count(second)
+			k.followUps++
+			victims = append(victims, seen.PID(second))
+		}
+	}
+	return k.awaitReplacement(whole, victims)
+}
+
+// awaitReplacement waits for a recovery that began after every victim's death: a
+// killed holder or relay takes the daemon with it, a moment later.
+func (k *killer) awaitReplacement(before harness.Status, victims []int) (harness.Status, error) {
+	return k.mount.Await(func(s harness.Status) bool {
+		for _, pid := range victims {
+			if pid == s.DaemonPID || pid == s.RelayPID || pid == s.HolderPID {
+				return false
+			}
+		}
+		return s.Restarts > before.Restarts && s.Whole()
+	})
+}
+
+func (k *killer) count(role harness.Role) {
+	k.kills++
+	k.byRole[role]++
+}
+
+func (k *killer) dawdle(limit time.Duration) {
+	time.Sleep(time.Duration(k.Float64() * float64(limit)))
+}
