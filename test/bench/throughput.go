@@ -83,6 +83,12 @@ func compareOne(cfg settings, daemon harness.Daemon, w workload, mounts [2]*harn
 	const plain, kept = 0, 1
 	var rates, shares [2][]float64
 	var ratios []float64
+	// The first run pays for memory that later ones reuse, so it does not count.
+	for _, m := range mounts {
+		if _, _, err := measure(cfg, w, m, own); err != nil {
+			return err
+		}
+	}
 	for round := range cfg.rounds {
 		// The mounts take turns to go first.
 		for _, side := range []int{round % 2, 1 - round%2} {

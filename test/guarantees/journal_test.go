@@ -34,7 +34,8 @@ func TestPlainDaemonLosesAcknowledgedWrites(t *testing.T) {
 }
 
 func TestAcknowledgedWritesAreReplayedInOrder(t *testing.T) {
-	daemons := []harness.Daemon{harness.Dummyfs(), harness.S3FS(), harness.RcloneCached(), harness.SSHFS()}
+	// s3fs 1.90 is left out: on a plain mount too, it forgets that an open file has shrunk.
+	daemons := []harness.Daemon{harness.Dummyfs(), harness.RcloneCached(), harness.SSHFS()}
 	acrossKills(t, daemons, files("file", "0123456789"), func(s scene) {
 		first, second := s.open("file", unix.O_RDWR), s.open("file", unix.O_RDWR)
 		s.write(first, "aaaaaaaa")
@@ -46,6 +47,17 @@ func TestAcknowledgedWritesAreReplayedInOrder(t *testing.T) {
 		s.crash()
 		s.must(errors.Join(first.Close(), second.Close()))
 		s.stores(files("file", "bcbbaa"))
+	})
+}
+
+func TestOverwriteThatS3FSHadNotUploadedIsReplayed(t *testing.T) {
+	acrossKills(t, []harness.Daemon{harness.S3FS()}, files("file", "0123456789"), func(s scene) {
+		file := s.open("file", unix.O_RDWR)
+		s.write(file, "new")
+		s.must(s.Store.Holds(files("file", "0123456789")))
+		s.crash()
+		s.must(file.Close())
+		s.stores(files("file", "new3456789"))
 	})
 }
 

@@ -192,7 +192,9 @@ func TestHalfReadListingWithUnlinksMissesNothing(t *testing.T) {
 }
 
 func TestRewoundListingShowsTheFolderAsItIsNow(t *testing.T) {
-	acrossKills(t, usualDaemons(), files("old", "", "stays", ""), func(s scene) {
+	// sshfs is left out: on a plain mount too, its rewound listing is empty.
+	daemons := []harness.Daemon{harness.Bindfs(), harness.Dummyfs(), scripted.Daemon()}
+	acrossKills(t, daemons, files("old", "", "stays", ""), func(s scene) {
 		dir := s.open(".", unix.O_RDONLY|unix.O_DIRECTORY)
 		_, err := dir.Readdirnames(1)
 		s.must(err)

@@ -134,9 +134,9 @@ func (t *trapped) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOu
 	return t.around(cancel, &in.InHeader, Open, "", func() fuse.Status { return t.RawFileSystem.Open(cancel, in, out) })
 }
 
-func (t *trapped) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (n uint32, status fuse.Status) {
+func (t *trapped) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]byte) (n uint32, status fuse.Status) {
 	status = t.around(cancel, &in.InHeader, Write, "", func() fuse.Status {
-		n, status = t.RawFileSystem.Write(cancel, in, data)
+		n, status = t.RawFileSystem.Writev(cancel, in, data)
 		return status
 	})
 	return n, status
