@@ -30,6 +30,8 @@ const (
 	Moved
 	// Unlocked says that recovery has widened the file's mode, and must put Mode back.
 	Unlocked
+	// Hidden says that one of the file's names is a hidden one, to remove at the last close.
+	Hidden
 )
 
 // Mark is a moment in a file's journal.
@@ -54,7 +56,7 @@ type File struct {
 	Locks            LockRef
 	// Former notes the name that the file had when it became dirty, if it has moved.
 	Former LinkRef
-	// Holds counts the requests that are moving the file.
+	// Holds counts the requests that hid the file and may yet put it back.
 	Holds uint32
 	// Epoch is the last in which the file was restored.
 	Epoch uint32

@@ -18,10 +18,8 @@ const Root NodeRef = 1
 type NodeFlags uint16
 
 const (
-	// Stale marks a node whose file was removed or replaced behind our back.
-	Stale NodeFlags = 1 << iota
 	// KnowsMtime says that no change has passed since Mtime was seen.
-	KnowsMtime
+	KnowsMtime NodeFlags = 1 << iota
 	// KnowsCtime says the same of Ctime.
 	KnowsCtime
 	// Shared marks a file with hard links, which can change through another node.
@@ -32,7 +30,7 @@ const (
 	Made
 )
 
-// Node is an inode that the kernel knows.
+// Node is an inode that the kernel knows. One with no name and no binding is stale.
 type Node struct {
 	// Lookups is the kernel's reference count.
 	Lookups uint64
@@ -95,7 +93,7 @@ func (s *State) daemonChain(ref uint32) *uint32 { return &s.Nodes.At(NodeRef(ref
 // table is full.
 func (s *State) AddNode(ino uint64, fileType uint16) NodeRef {
 	n := s.Nodes.Add(Node{Ino: ino, Type: fileType})
-	if n != 0 {
+	if n != 0 && ino != 0 {
 		s.byIno.insert(ino, uint32(n), s.inoChain(uint32(n)))
 	}
 	return n

@@ -1,0 +1,191 @@
+package relay
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/relay/state"
+	"github.com/belay-storage/belay/internal/relay/wire"
+)
+
+// serving reports whether requests go to a daemon as they arrive.
+func (r *Relay) serving() bool { return r.session != nil && r.session.ready && r.pause == notAsked }
+
+// startEpoch begins recovery once there is a daemon, and the kernel has said INIT.
+func (r *Relay) startEpoch() {
+	s := r.session
+	if s == nil || s.started {
+		return
+	}
+	var greeting *request
+	if !r.st.Mount.Greeted {
+		for _, q := range r.requests {
+			if q.Op == wire.OpInit {
+				greeting = q
+			}
+		}
+		if greeting == nil {
+			return
+		}
+	}
+	s.started = true
+	r.spawn(func(t *task) {
+		if err := t.recover(); err != nil && !s.severed {
+			r.sever(err.Error())
+		}
+	}).req = greeting
+}
+
+// recover takes a new daemon from INIT to serving. Callers wait meanwhile, so none
+// of them sees a file before its writes are back.
+func (t *task) recover() error {
+	if err := t.greet(); err != nil {
+		return err
+	}
+	t.emit(Event{Kind: EventGreeted, Run: t.s.Run, PID: max(t.s.pid, 0)})
+	t.judgeInodes()
+	t.noteDoubtfulChanges()
+	if err := t.settleAll(); err != nil {
+		return err
+	}
+	var open []state.NodeRef
+	for f := range t.st.Files.All() {
+		open = append(open, t.st.Files.At(f).Node)
+	}
+	t.each(open, func(t *task, n state.NodeRef) {
+		if err := t.persist(func() error { return t.restore(n) }); err != nil && !errors.Is(err, errSevered) {
+			t.config.Log.Warn("cannot restore an open file yet; its writes are kept, and its next use tries again", "file", t.st.Path(n), "error", err)
+		}
+	})
+	if t.s.severed {
+		return errSevered
+	}
+	t.s.ready = true
+	t.serveBacklog()
+	t.wakePollers()
+	t.emit(Event{Kind: EventServing, Run: t.s.Run})
+	return nil
+}
+
+func (t *task) noteDoubtfulChanges() {
+	for _, q := range t.requests {
+		if q.Phase == state.Sent && q.Op == wire.OpWrite {
+			t.s.doubtful[t.st.Nodes.Find(q.Node)] = true
+		}
+	}
+}
+
+// serveBacklog starts everything that waited for a daemon.
+func (r *Relay) serveBacklog() {
+	if !r.serving() {
+		return
+	}
+	r.gaveUp = false
+	r.st.EditMount().DownSince = 0
+	for h := range r.st.Handles.All() {
+		if handle := r.st.Handles.At(h); handle.Flags&state.Closing != 0 {
+			r.beginClose(h, handle.Release)
+		}
+	}
+	for f := range r.st.Files.All() {
+		if file := r.st.Files.At(f); file.Handles == 0 {
+			r.spawnRetire(file.Node)
+		}
+	}
+	for _, q := range r.backlog() {
+		if !q.active {
+			r.start(q)
+		}
+	}
+}
+
+func (r *Relay) markDown() {
+	if r.st.Mount.DownSince == 0 {
+		m := r.st.EditMount()
+		m.DownSince, m.DownWall = int64(r.now), time.Now().UnixNano()
+	}
+}
+
+// checkProgress reports a pause or a drain once it is complete.
+func (r *Relay) checkProgress() {
+	if r.pause == underWay && r.scheduler.busy == r.blockedOnLocks() {
+		r.pause = reached
+		r.emit(Event{Kind: EventPaused})
+	}
+	if r.drain == underWay {
+		r.continueDrain()
+	}
+}
+
+func (r *Relay) blockedOnLocks() int {
+	blocked := 0
+	for _, q := range r.requests {
+		if q.active && q.Op == wire.OpSetlkw {
+			blocked++
+		}
+	}
+	return blocked
+}
+
+func (r *Relay) beginDrain() {
+	r.drain, r.pause = underWay, notAsked
+	for _, q := range r.backlog() {
+		if q.Op == wire.OpSetlkw {
+			r.forwardInterrupt(q)
+		}
+		if r.device.ended || !q.active || q.Op == wire.OpSetlkw {
+			r.refuse(q, unix.EIO)
+		}
+	}
+	r.serveBacklog()
+}
+
+func (r *Relay) continueDrain() {
+	if r.serving() {
+		for h := range r.st.Handles.All() {
+			r.beginClose(h, wire.ReleaseIn{Flags: r.st.Handles.At(h).OpenFlags})
+		}
+		r.scheduler.run()
+	}
+	unstored, unfinished := 0, false
+	for f := range r.st.Files.All() {
+		flags := r.st.Files.At(f).Flags
+		unfinished = unfinished || flags&(state.Dirty|state.Hidden|state.Unlocked) != 0
+		if flags&(state.Dirty|state.Hidden) == state.Dirty {
+			unstored++
+		}
+	}
+	if r.serving() && r.scheduler.busy > 0 || !r.serving() && unfinished && !r.gaveUp {
+		return
+	}
+	r.drain = reached
+	var reason string
+	if lost := unstored + int(r.st.Mount.Abandoned); lost > 0 {
+		reason = fmt.Sprintf("the last writes to %d files could not be stored; the log names them", lost)
+	}
+	for _, file := range r.filesAtRisk() {
+		r.config.Log.Error("the mount is ending with writes that the daemon has not stored", "file", file.Path, "bytes", file.Bytes)
+	}
+	r.emit(Event{Kind: EventDrained, Reason: reason})
+}
+
+func (r *Relay) dismiss() {
+	s := r.session
+	if s == nil {
+		r.emit(Event{Kind: EventDismissed})
+		return
+	}
+	s.dismissed = true
+	if !s.ready {
+		r.sever("")
+		return
+	}
+	r.spawn(func(t *task) {
+		if _, err := t.call(wire.OpDestroy, 0, nil, nil); !errors.Is(err, errSevered) {
+			r.sever("")
+		}
+	})
+}

@@ -1,0 +1,180 @@
+package relay
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/relay/shm"
+	"github.com/belay-storage/belay/internal/relay/state"
+	"github.com/belay-storage/belay/internal/relay/wire"
+)
+
+// makeName serves MKNOD, MKDIR, SYMLINK and LINK.
+func (t *task) makeName(parent state.NodeRef) error {
+	q := t.req
+	place := state.Place{Parent: parent, Name: q.Name}
+	defer t.latchAll(nameLatch(place))()
+	fixed, rest := q.Split()
+	var source state.NodeRef
+	var want uint16
+	switch q.Op {
+	case wire.OpLink:
+		var err error
+		if source, err = t.node(wire.Get[uint64](fixed)); err != nil {
+			return err
+		}
+		if err := t.reach(source); err != nil {
+			return err
+		}
+		t.st.Flag(source, state.Shared, 0)
+		fixed, want = wire.Encode(t.st.DaemonID(source)), t.st.Nodes.At(source).Type
+	case wire.OpMknod:
+		want = uint16(wire.Get[uint32](fixed) & unix.S_IFMT)
+	case wire.OpMkdir:
+		want = unix.S_IFDIR
+	default:
+		want = unix.S_IFLNK
+	}
+	entry, done, err := t.madeAlready(place, want)
+	if err != nil {
+		return err
+	}
+	if !done {
+		body, err := t.apply(parent, fixed, rest)
+		if err != nil {
+			return err
+		}
+		entry = wire.Get[wire.EntryOut](body)
+	}
+	n, err := t.admit(place, entry, made)
+	if err != nil {
+		return err
+	}
+	if source != 0 {
+		t.st.Flag(n, state.Shared, 0)
+	} else if q.Op == wire.OpMkdir {
+		t.st.Flag(n, state.Made, 0)
+	}
+	t.answer(wire.Encode(t.hand(n, entry)))
+	return nil
+}
+
+// removeName serves UNLINK and RMDIR.
+func (t *task) removeName(parent state.NodeRef) error {
+	q := t.req
+	place := state.Place{Parent: parent, Name: q.Name}
+	release, err := t.secure(place)
+	defer release()
+	if err == nil {
+		err = t.makeWay(place)
+	}
+	switch {
+	case err != nil:
+		return err
+	case q.Displaced != 0 && q.Abandoned:
+		return t.putBack(place, unix.EINTR)
+	case q.Displaced == 0:
+		if _, err := t.apply(parent, nil, q.Body); err != nil {
+			return err
+		}
+		t.dropName(place)
+	}
+	t.answer(nil)
+	return nil
+}
+
+// rename serves RENAME and RENAME2.
+func (t *task) rename(parent state.NodeRef) error {
+	in := t.req.Rename()
+	newParent, err := t.node(in.NewParent)
+	if err != nil {
+		return err
+	}
+	if err := t.bind(newParent); err != nil {
+		return err
+	}
+	from, to := state.Place{Parent: parent, Name: t.req.Name}, state.Place{Parent: newParent, Name: t.req.Name2}
+	release, err := t.secure(from, to)
+	defer release()
+	if err == nil && in.Flags&(unix.RENAME_EXCHANGE|unix.RENAME_NOREPLACE) == 0 {
+		err = t.makeWay(to)
+	}
+	if err == nil {
+		fixed, rest := t.req.Split()
+		in.NewParent = t.st.DaemonID(newParent)
+		_, err = t.apply(parent, wire.Bytes(&in)[:len(fixed)], rest)
+	}
+	if err != nil {
+		return t.putBack(to, err)
+	}
+	t.renamed(from, to, in.Flags&unix.RENAME_EXCHANGE != 0)
+	t.answer(nil)
+	return nil
+}
+
+// secure prepares for names to change. It latches them and their nodes, and binds
+// the nodes, which could not be looked up while their names are in doubt.
+func (t *task) secure(places ...state.Place) (release func(), err error) {
+	var names, opens []latchKey
+	for _, p := range places {
+		names = append(names, nameLatch(p))
+	}
+	releaseNames := t.latchAll(names...)
+	for _, p := range places {
+		if n := t.st.Child(p); n != 0 {
+			t.pin(n)
+			opens = append(opens, latchKey{kind: latchOpen, node: n})
+		}
+	}
+	releaseOpens := t.latchAll(opens...)
+	release = func() {
+		releaseOpens()
+		releaseNames()
+	}
+	for _, key := range opens {
+		// A file that cannot be restored can still be removed.
+		if err := t.restore(key.node); errors.Is(err, errSevered) {
+			return release, err
+		}
+		if err := t.bind(key.node); err != nil && !gone(err) {
+			return release, err
+		}
+		t.st.Flag(key.node, 0, state.KnowsCtime)
+		t.touch(key.node)
+	}
+	return release, nil
+}
+
+// renamed makes the tables follow a rename. Both directories must be pinned.
+func (t *task) renamed(from, to state.Place, exchange bool) {
+	source, target := t.st.Child(from), t.st.Child(to)
+	for _, n := range [...]state.NodeRef{source, target} {
+		if n != 0 {
+			t.pin(n)
+			t.touch(n)
+		}
+	}
+	t.dropName(from)
+	t.dropName(to)
+	t.arrive(source, from, to)
+	if exchange {
+		t.arrive(target, to, from)
+	}
+}
+
+func (t *task) arrive(n state.NodeRef, from, to state.Place) {
+	if n == 0 || t.st.Within(to.Parent, n) {
+		return
+	}
+	t.st.AddLink(to, n)
+	f := t.st.Nodes.At(n).File
+	if f == 0 {
+		return
+	}
+	// Some daemons put a rename off until the file is closed.
+	if file := t.st.Files.At(f); file.Flags&(state.Dirty|state.Moved) == state.Dirty {
+		t.st.FlagFile(f, state.Moved, 0)
+		shm.Set(t.st.Arena, &file.Former, t.st.AddLink(from, 0))
+	}
+}

@@ -1,0 +1,206 @@
+// Package relay stands between the kernel and a FUSE daemon, so that the daemon can
+// die without the kernel noticing.
+//
+// The kernel sees only the relay's node IDs and handles. Each run of the daemon is
+// an epoch, in which those are bound to the daemon's own as they are needed. When
+// the daemon dies, every task unwinds and its request stays in the table. The next
+// epoch finds out what the requests in flight did, restores the open files, and
+// serves the table from the top. A new relay starts in just that condition, so there
+// is one recovery path.
+//
+// One goroutine does everything, running each request as a coroutine. Two rules make
+// a kill at any instant safe: the state is committed before a message goes to either
+// side, and it is consistent whenever a task is suspended.
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/relay/state"
+	"github.com/belay-storage/belay/internal/relay/wire"
+)
+
+// NewState returns the memory file that holds a new mount's state.
+func NewState(limits Limits) (*os.File, error) { return state.Create(limits.Memory, limits.Spill) }
+
+// CheckState reports whether this build can serve from a state file. It changes nothing.
+func CheckState(f *os.File) error { return state.Check(f) }
+
+// Relay serves one mount. Its methods may be called from any goroutine.
+type Relay struct {
+	config Config
+	st     *state.State
+	device device
+	owner  wire.Caller // whom the relay acts as when a caller's rights do not suffice
+	prefix string      // of hidden names
+
+	session   *session // nil while there is no daemon
+	requests  map[uint64]*request
+	pins      map[state.NodeRef]int
+	scheduler scheduler
+	notifier  *notifier
+	inbox     []byte // holds the daemon's latest message
+
+	now      time.Duration // monotonic, as of this turn of the loop
+	nextTick time.Duration
+	activeAt time.Duration // of the last message, or zero once tidied
+	pause    progress
+	drain    progress
+	gaveUp   bool
+	closed   bool
+	risk     riskReport
+
+	mailbox mailbox
+}
+
+// progress is how far a command that takes time has come.
+type progress uint8
+
+const (
+	notAsked progress = iota
+	underWay
+	reached
+)
+
+// New takes over a mount from its state file. The previous relay must be dead.
+func New(config Config) (*Relay, error) {
+	fd, err := rawDescriptor(config.Device)
+	if err != nil {
+		return nil, fmt.Errorf("prepare the FUSE device: %w", err)
+	}
+	st, err := state.Open(config.State, config.Spill)
+	if err != nil {
+		return nil, err
+	}
+	bell, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("create an eventfd: %w", err), st.Close())
+	}
+	r := &Relay{
+		config: config, st: st, device: device{fd: fd}, prefix: st.HiddenPrefix(),
+		owner:    wire.Caller{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), PID: uint32(os.Getpid())},
+		requests: map[uint64]*request{}, pins: map[state.NodeRef]int{},
+		inbox: make([]byte, state.BufferSize), now: monotonic(),
+		risk:    riskReport{changed: true},
+		mailbox: mailbox{bell: bell, done: make(chan struct{})},
+	}
+	st.Journal.Spilled = func() { r.crash(CrashAfterSpill) }
+	return r, nil
+}
+
+// rawDescriptor returns f's descriptor, set not to block. f must stay reachable.
+func rawDescriptor(f *os.File) (int, error) {
+	conn, err := f.SyscallConn()
+	if err != nil {
+		return -1, err
+	}
+	raw := -1
+	if err := conn.Control(func(fd uintptr) { raw = int(fd) }); err != nil {
+		return -1, err
+	}
+	return raw, unix.SetNonblock(raw, true)
+}
+
+func monotonic() time.Duration {
+	var ts unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &ts) // the clock always exists
+	return time.Duration(ts.Nano())
+}
+
+func (r *Relay) crash(point CrashPoint) {
+	if r.config.Crash != nil {
+		r.config.Crash(point)
+	}
+}
+
+func (r *Relay) emit(e Event) {
+	if r.config.Events != nil {
+		r.config.Events(e)
+	}
+}
+
+// mailbox carries commands to the loop.
+type mailbox struct {
+	mu       sync.Mutex
+	commands []func()
+	bell     int // an eventfd, or -1 once the loop has ended
+	done     chan struct{}
+}
+
+func (m *mailbox) post(command func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.bell >= 0 {
+		m.commands = append(m.commands, command)
+		_, _ = unix.Write(m.bell, wire.Encode(uint64(1))) // fails only if it is ringing already
+	}
+}
+
+func (m *mailbox) take() []func() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	_, _ = unix.Read(m.bell, make([]byte, 8))
+	commands := m.commands
+	m.commands = nil
+	return commands
+}
+
+func (m *mailbox) close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	_ = unix.Close(m.bell)
+	m.bell = -1
+	close(m.done)
+}
+
+// Attach starts an epoch with a new daemon, in place of any other.
+func (r *Relay) Attach(d Daemon) { r.mailbox.post(func() { r.attach(d) }) }
+
+// Detach drops the current daemon, if there is one.
+func (r *Relay) Detach(reason string) { r.mailbox.post(func() { r.sever(reason) }) }
+
+// Pause holds new requests back. EventPaused follows.
+func (r *Relay) Pause() {
+	r.mailbox.post(func() {
+		r.pause = underWay
+		r.markDown()
+	})
+}
+
+// Resume undoes Pause.
+func (r *Relay) Resume() {
+	r.mailbox.post(func() {
+		r.pause = notAsked
+		r.serveBacklog()
+	})
+}
+
+// Drain refuses new calls and closes every file in the daemon. EventDrained follows.
+func (r *Relay) Drain() { r.mailbox.post(r.beginDrain) }
+
+// Dismiss tells the daemon that the mount is over. EventDismissed follows.
+func (r *Relay) Dismiss() { r.mailbox.post(r.dismiss) }
+
+// Close makes Run return, leaving the state for a successor.
+func (r *Relay) Close() { r.mailbox.post(func() { r.closed = true }) }
+
+// Status returns a snapshot, whatever the daemon's condition.
+func (r *Relay) Status(ctx context.Context) (Status, error) {
+	result := make(chan Status, 1)
+	r.mailbox.post(func() { result <- r.status() })
+	select {
+	case status := <-result:
+		return status, nil
+	case <-r.mailbox.done:
+		return Status{}, errors.New("the relay has stopped")
+	case <-ctx.Done():
+		return Status{}, ctx.Err()
+	}
+}

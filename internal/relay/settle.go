@@ -1,0 +1,207 @@
+package relay
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/relay/state"
+	"github.com/belay-storage/belay/internal/relay/wire"
+)
+
+// A request that was Sent to a daemon that died may have taken effect. The kernel
+// looks a name up before it makes, removes or renames it, and holds its directory
+// locked until we answer. So we know how the name stood before, and how it stands
+// now tells what happened.
+
+// unsettled reports whether the tables may have names that the store no longer has.
+func (q *request) unsettled() bool {
+	switch q.Op {
+	case wire.OpUnlink, wire.OpRmdir, wire.OpRename, wire.OpRename2:
+		return q.Phase == state.Sent || q.Move.Node != 0
+	default:
+		return false
+	}
+}
+
+// settleAll brings the tables' names up to date, before anything relies on them.
+// It works from the root down, since a request may lie under a renamed directory.
+func (t *task) settleAll() error {
+	pending := slices.DeleteFunc(t.backlog(), func(q *request) bool { return !q.unsettled() })
+	depths := map[*request]int{}
+	for _, q := range pending {
+		q.active = true
+		if n := t.st.Nodes.Find(q.Node); n != 0 {
+			depths[q] = t.st.Depth(n)
+		}
+	}
+	slices.SortStableFunc(pending, func(a, b *request) int { return cmp.Compare(depths[a], depths[b]) })
+	for _, q := range pending {
+		t.req, t.who = q, q.Caller
+		err := t.persist(t.settle)
+		q.active = false
+		if err != nil && !errors.Is(err, errSevered) {
+			t.config.Log.Error("cannot tell whether a request in flight took effect", "request", q.Op.String(), "name", q.Name, "error", err)
+			t.keepDisplaced()
+			t.conclude(unix.EIO, nil)
+		}
+	}
+	t.req, t.who = nil, t.owner
+	if t.s.severed {
+		return errSevered
+	}
+	return nil
+}
+
+// keepDisplaced keeps the data of a file that a request of unknown outcome had hidden.
+func (t *task) keepDisplaced() {
+	if n := t.req.Displaced; n != 0 {
+		t.st.FlagFile(t.st.Nodes.At(n).File, 0, state.Hidden)
+		t.config.Log.Error("the file that it would replace is kept in the store under a hidden name", "keptAs", t.st.Path(n))
+	}
+}
+
+// persist tries a step of recovery a few times, since a daemon that has only just
+// started may not have reached its store.
+func (t *task) persist(step func() error) error {
+	const attempts = 4
+	err := step()
+	for i := 1; i < attempts && err != nil && !errors.Is(err, errSevered); i++ {
+		if err = t.sleep(); err == nil {
+			err = step()
+		}
+	}
+	return err
+}
+
+func (t *task) settle() error {
+	q := t.req
+	if q.Move.Node != 0 {
+		left, err := t.hasLeft(t.st.Place(q.Move.From))
+		if err != nil {
+			return err
+		} else if left {
+			t.moved()
+		}
+		t.endMove(q)
+		return nil
+	}
+	parent, err := t.node(q.Node)
+	if err != nil {
+		return err
+	}
+	from, to := state.Place{Parent: parent, Name: q.Name}, state.Place{Name: q.Name2}
+	var flags uint32
+	if q.Op == wire.OpRename || q.Op == wire.OpRename2 {
+		if to.Parent, err = t.node(q.Rename().NewParent); err != nil {
+			return err
+		}
+		flags = q.Rename().Flags
+	}
+	var done bool
+	if flags&unix.RENAME_EXCHANGE != 0 {
+		done, err = t.exchanged(from, to)
+	} else {
+		done, err = t.hasLeft(from)
+	}
+	switch {
+	case err != nil:
+		return err
+	case !done:
+		t.setPhase(state.Waiting)
+		return nil
+	case to.Parent != 0:
+		t.renamed(from, to, flags&unix.RENAME_EXCHANGE != 0)
+	default:
+		t.dropName(from)
+	}
+	t.answer(nil)
+	return nil
+}
+
+// hasLeft reports whether the file that had a name has it no longer.
+func (t *task) hasLeft(p state.Place) (bool, error) {
+	attr, err := t.probe(p)
+	t.crash(CrashDuringSettle)
+	if err != nil {
+		if gone(err) {
+			return true, nil
+		}
+		return false, err
+	}
+	n := t.st.Child(p)
+	return n != 0 && !(evidence{node: *t.st.Nodes.At(n), traits: t.s.Traits}).matches(attr), nil
+}
+
+// exchanged reports whether two names have swapped files. Both exist either way, so
+// the files themselves must differ in something that we have seen.
+func (t *task) exchanged(a, b state.Place) (bool, error) {
+	attr, err := t.probe(a)
+	if err != nil {
+		return false, err
+	}
+	resembles := func(p state.Place) bool {
+		n := t.st.Child(p)
+		if n == 0 {
+			return true
+		}
+		e := evidence{node: *t.st.Nodes.At(n), traits: t.s.Traits}
+		if !e.matches(attr) || e.traits.StableInodes {
+			return e.matches(attr)
+		}
+		if e.file = (&state.File{MinSize: e.node.Size, MaxSize: e.node.Size}); e.node.File != 0 {
+			e.file = t.st.Files.At(e.node.File)
+		}
+		e.traits.Durability = DurableAtFsync // take its times at their word
+		return e.matches(attr)
+	}
+	if resembles(a) == resembles(b) {
+		return false, errors.New("the two files cannot be told apart")
+	}
+	return resembles(b), nil
+}
+
+// madeAlready returns the entry for a name, if an earlier daemon made it for this request.
+func (t *task) madeAlready(p state.Place, want uint16) (entry wire.EntryOut, done bool, err error) {
+	if t.req.Phase != state.Sent || t.req.Abandoned {
+		return entry, false, nil
+	}
+	entry, err = t.lookUp(p)
+	t.crash(CrashDuringSettle)
+	if err != nil {
+		if gone(err) {
+			err = nil
+		}
+		return entry, false, err
+	}
+	done = fileType(entry.Attr) == want && (want != unix.S_IFREG || t.req.Op == wire.OpLink || entry.Attr.Size == 0)
+	if done && want == unix.S_IFDIR {
+		done, err = t.keepDirectory(p, entry.Node)
+	}
+	if !done || err != nil {
+		t.s.forget(entry.Node, 1)
+	}
+	return entry, done, err
+}
+
+// keepDirectory removes a directory that a daemon died halfway through making. One
+// that cannot be listed is such a one, and RMDIR removes nothing that has entries.
+func (t *task) keepDirectory(p state.Place, daemonID uint64) (kept bool, err error) {
+	body, err := t.call(wire.OpOpendir, daemonID, wire.Encode(wire.OpenIn{Flags: unix.O_DIRECTORY}), nil)
+	if err == nil {
+		handle := wire.Get[wire.OpenOut](body).Handle
+		_, err = t.call(wire.OpReaddir, daemonID, wire.Encode(wire.IOIn{Handle: handle, Size: listingBatch}), nil)
+		_, _ = t.call(wire.OpReleasedir, daemonID, wire.Encode(wire.ReleaseIn{Handle: handle}), nil)
+	}
+	if errors.Is(err, unix.EIO) || gone(err) {
+		if _, err := t.call(wire.OpRmdir, t.st.DaemonID(p.Parent), nil, wire.AppendNames(nil, p.Name)); err == nil {
+			return false, nil
+		}
+	}
+	if t.s.severed {
+		return false, errSevered
+	}
+	return true, nil
+}

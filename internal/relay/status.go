@@ -1,0 +1,60 @@
+package relay
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/belay-storage/belay/internal/relay/state"
+)
+
+func (r *Relay) status() Status {
+	status := Status{
+		Serving: r.serving(), GaveUp: r.gaveUp, Files: r.filesAtRisk(),
+		Nodes: r.st.Nodes.Len(), Handles: r.st.Handles.Len(), Requests: r.st.Requests.Len(),
+	}
+	status.JournalMemoryBytes, status.JournalSpillBytes = r.st.Journal.Usage()
+	for _, file := range status.Files {
+		status.UndurableBytes += file.Bytes
+	}
+	return status
+}
+
+func (r *Relay) filesAtRisk() []FileStatus {
+	files := []FileStatus{}
+	for f := range r.st.Files.All() {
+		file := r.st.Files.At(f)
+		status := FileStatus{Bytes: int64(file.Tail.Bytes - file.Head.Bytes), Protection: Protected}
+		for _, handle := range r.st.HandlesOf(f) {
+			if handle.Flags&state.Lost != 0 && handle.Writable() {
+				status.Protection = Lost
+			}
+		}
+		if file.Flags&state.Unprotected != 0 {
+			status.Protection = Unprotected
+		}
+		if status.Bytes != 0 || status.Protection != Protected {
+			status.Path = r.st.Path(file.Node)
+			files = append(files, status)
+		}
+	}
+	slices.SortFunc(files, func(a, b FileStatus) int { return cmp.Compare(a.Path, b.Path) })
+	return files
+}
+
+// riskReport is what Config.AtRisk was last told.
+type riskReport struct {
+	changed, told bool
+	files         []FileStatus
+}
+
+func (r *Relay) reportRisk() {
+	if !r.risk.changed {
+		return
+	}
+	files := r.filesAtRisk()
+	same := slices.EqualFunc(files, r.risk.files, func(a, b FileStatus) bool { return a.Path == b.Path && a.Protection == b.Protection })
+	if r.config.AtRisk != nil && (!same || !r.risk.told) {
+		r.config.AtRisk(slices.Clone(files))
+	}
+	r.risk = riskReport{told: true, files: files}
+}
