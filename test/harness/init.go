@@ -3,6 +3,7 @@ package harness
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -93,6 +94,12 @@ func furnishNamespaces() error {
 	}
 	if err := unix.Mount("tmpfs", "/run", "tmpfs", 0, "mode=755"); err != nil {
 		return fmt.Errorf("mount /run: %w", err)
+	}
+	// Belay's default state folder must exist to be covered. It stays behind, empty.
+	const stateDir = "/var/lib/belay"
+	private := filepath.Join(os.Getenv(envScratch), "state")
+	if err := errors.Join(os.MkdirAll(stateDir, 0o700), os.Mkdir(private, 0o700), unix.Mount(private, stateDir, "", unix.MS_BIND, "")); err != nil {
+		return fmt.Errorf("cover %s: %w", stateDir, err)
 	}
 	sock, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
