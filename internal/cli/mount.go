@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/relay"
+)
+
+func newMountCommand() *cobra.Command {
+	var config keep.Config
+	settings := &config.Settings
+	memory, spill := byteSize(64<<20), byteSize(1<<30)
+	cmd := &cobra.Command{
+		Use:   "mount [flags] MOUNTPOINT -- DAEMON ARG...",
+		Short: "Mount a FUSE daemon and keep the mount alive",
+		Long: `Run a FUSE daemon and keep its mount alive when it dies. Write {} where the
+daemon expects its mount point. The daemon needs no change, and may put itself in
+the background.
+
+The command stays in the foreground and logs to standard error. SIGINT and SIGTERM
+unmount, once the daemon has stored what it holds.`,
+		Example: `  belay mount /mnt/s3 -- rclone mount remote: {}
+  belay mount --give-up 5m ~/server -- sshfs me@server:/home/me {}
+
+  # Also restart a daemon that leaves a request unanswered for a minute
+  belay mount --hang-timeout 1m /mnt/bucket -- s3fs bucket {}`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case cmd.ArgsLenAtDash() != 1 || len(args) < 2 || args[0] == "":
+				return errors.New("want a mount point, then --, then the daemon's command line")
+			case settings.HangTimeout < 0:
+				return errors.New("--hang-timeout must not be negative")
+			}
+			return cmp.Or(requirePositive("give-up", settings.GiveUp), requirePositive("start-timeout", settings.StartTimeout))
+		},
+		RunE: func(_ *cobra.Command, args []string) error {
+			config.Mountpoint, config.Daemon = args[0], args[1:]
+			settings.Journal = relay.Limits{Memory: int64(memory), Spill: int64(spill)}
+			return keep.Mount(config)
+		},
+	}
+	flags := cmd.Flags()
+	flags.DurationVar(&settings.GiveUp, "give-up", time.Minute, "how long a call waits for the daemon to come back before it fails")
+	flags.DurationVar(&settings.HangTimeout, "hang-timeout", 0, "restart a daemon that leaves a request unanswered this long (default never)")
+	flags.DurationVar(&settings.StartTimeout, "start-timeout", time.Minute, "how long the daemon may take to mount")
+	flags.Var(&memory, "journal-memory", "memory for writes that the daemon has not stored")
+	flags.Var(&spill, "journal-spill", "disk space for such writes, encrypted, once that memory is full")
+	addStateDirFlag(cmd, &config.StateDir)
+	return cmd
+}

@@ -1,0 +1,54 @@
+// Package daemons holds all that Belay knows about particular FUSE daemons.
+//
+// The protocol does not say when a write is safe from the daemon's own death, or whether
+// inode numbers outlast it. A daemon that is not listed here gets the rule that is safe
+// for any, at the cost of a longer journal and a more patient unmount.
+package daemons
+
+import "github.com/belay-storage/belay/internal/relay"
+
+// Kind is a daemon that Belay knows, or Unknown.
+type Kind string
+
+// The kinds, each spelled as the daemon's mount subtype.
+const (
+	Unknown   Kind = ""
+	Bindfs    Kind = "bindfs"
+	Dummyfs   Kind = "belay-dummyfs"
+	Gocryptfs Kind = "gocryptfs"
+	Mergerfs  Kind = "mergerfs"
+	Rclone    Kind = "rclone"
+	S3fs      Kind = "s3fs"
+	Sshfs     Kind = "sshfs"
+)
+
+func table() map[Kind]relay.Traits {
+	local := relay.Traits{Durability: relay.DurableAtFsync, StableInodes: true}
+	remote := relay.Traits{Durability: relay.DurableAtFsync}
+	return map[Kind]relay.Traits{
+		Bindfs: local, Dummyfs: local, Gocryptfs: local, Mergerfs: local,
+		S3fs: remote, Sshfs: remote,
+		// Its fsync does nothing, and its write cache records a file only when no handle is left.
+		Rclone: {Durability: relay.DurableAtLastClose},
+	}
+}
+
+// Identify names a daemon by its mount's subtype, or else by the program that mounted.
+func Identify(subtype, program string) Kind {
+	for _, kind := range []Kind{Kind(subtype), Kind(program)} {
+		if _, known := table()[kind]; known {
+			return kind
+		}
+	}
+	return Unknown
+}
+
+// Traits returns what the relay may assume about the daemon.
+func (k Kind) Traits() relay.Traits { return table()[k] }
+
+// Environment returns defaults for every daemon's environment. They cannot wait until
+// the daemon is identified, because that happens when it mounts.
+func Environment() []string {
+	// `rclone --daemon` would look for its mount in the mount table, and kill its child for want of it.
+	return []string{"RCLONE_DAEMON_WAIT=0"}
+}

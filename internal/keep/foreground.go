@@ -1,0 +1,184 @@
+package keep
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/belay-storage/belay/internal/linux/link"
+	"github.com/belay-storage/belay/internal/linux/proc"
+)
+
+// foreground keeps the latest hand-over and replaces the holder. It does not read the
+// hand-over, so it can serve holders of any later version.
+type foreground struct {
+	log        *slog.Logger
+	mountpoint string
+	reaper     *proc.Reaper
+	signals    chan os.Signal
+
+	handover json.RawMessage
+	fds      []int
+	// heard says that a holder has reported, so something may be mounted.
+	heard   bool
+	backoff backoff
+
+	// mu protects the fields below, which the goroutines for signals and exits use too.
+	mu        sync.Mutex
+	holder    *holderLink
+	holderPID int
+	lastExit  proc.Exit
+	stopping  bool
+}
+
+func (f *foreground) run() error {
+	go f.forwardSignals()
+	next := order{Kind: orderHold}
+	for {
+		next.Handover = f.handover
+		started := now()
+		if err := f.start(next); err != nil {
+			if !f.heard {
+				return err
+			}
+			f.log.Error("cannot start a holder", "error", err)
+			time.Sleep(f.backoff.failed())
+			continue
+		}
+		last, done := f.follow()
+		next.DiedAt, next.Stragglers = now(), f.killEverything()
+		if done {
+			return errorFrom(last.Error)
+		}
+		f.mu.Lock()
+		exit := f.lastExit
+		f.mu.Unlock()
+		if !f.heard && exit.Status.Exited() {
+			return fmt.Errorf("the holder %s before it mounted", exit)
+		}
+		next.Death = "the holder " + exit.String()
+		f.log.Warn("replacing the holder", "reason", next.Death)
+		time.Sleep(f.backoff.exited(exit.Killed(), started.elapsed()))
+	}
+}
+
+func (f *foreground) start(first order) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	child, conn, err := startHolder(f.reaper, f.mountpoint, first, f.fds)
+	if err == nil {
+		f.adopt(conn, child.PID)
+	}
+	return err
+}
+
+// adopt makes conn the link to the holder. The caller has f.mu.
+func (f *foreground) adopt(conn *holderLink, pid int) {
+	if f.holder != nil {
+		f.holder.Close()
+	}
+	f.holder, f.holderPID = conn, pid
+	if f.stopping {
+		_ = conn.Send(order{Kind: orderStop}) // If this holder is dead, the next is told.
+	}
+}
+
+// follow takes bulletins until the holder is gone, and says whether it had finished its work.
+func (f *foreground) follow() (last bulletin, done bool) {
+	for {
+		news, fds, err := f.holder.Receive()
+		if err != nil {
+			return last, done
+		}
+		switch {
+		case news.Kind == bulletinDone:
+			last, done = news, true
+		case news.Kind == bulletinHandover && len(fds) > 0:
+			f.keep(news.Handover, fds)
+		case news.Kind == bulletinSuccessor && len(fds) > 1:
+			f.keep(news.Handover, fds[:len(fds)-1])
+			conn, err := link.Adopt[bulletin, order](fds[len(fds)-1])
+			if err != nil {
+				return last, false
+			}
+			_ = conn.Send(order{Kind: orderCommit}) // The old holder may not have lived to say it.
+			f.mu.Lock()
+			f.adopt(conn, news.PID)
+			f.mu.Unlock()
+		default:
+			link.CloseAll(fds...)
+		}
+	}
+}
+
+func (f *foreground) keep(handover json.RawMessage, fds []int) {
+	link.CloseAll(f.fds...)
+	f.handover, f.fds, f.heard = handover, fds, true
+}
+
+// killEverything ends what a holder left. A daemon can be stuck in the kernel for long, and
+// callers need a relay meanwhile, so the next holder waits for those processes instead.
+func (f *foreground) killEverything() []proc.ID {
+	const patience = time.Second
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	return killAllButStragglers(ctx, f.reaper)
+}
+
+// killAllButStragglers kills every descendant. Once ctx ends it waits only for holders and
+// relays, and returns the others that are left.
+func killAllButStragglers(ctx context.Context, reaper *proc.Reaper) []proc.ID {
+	stragglers := reaper.Kill(ctx, everything)
+	if len(stragglers) > 0 {
+		reaper.Kill(context.Background(), func(process proc.Process) proc.Fate {
+			if name := role(process.Name); name == roleRelay || name == roleHolder {
+				return proc.KillAndWait
+			}
+			return proc.KillOnly
+		})
+	}
+	return stragglers
+}
+
+func (f *foreground) noteExit(exit proc.Exit) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if exit.PID == f.holderPID {
+		f.lastExit = exit
+	}
+}
+
+// forwardSignals never cuts an unmount short: a wrapper may well deliver a signal twice.
+func (f *foreground) forwardSignals() {
+	for range f.signals {
+		f.mu.Lock()
+		if f.stopping {
+			f.log.Warn("already unmounting; to abandon what is not stored, run `belay unmount --force --timeout 1s`",
+				"mountpoint", f.mountpoint)
+		} else if f.holder != nil {
+			_ = f.holder.Send(order{Kind: orderStop})
+		}
+		f.stopping = true
+		f.mu.Unlock()
+	}
+}
+
+// errorFrom and errorText carry an error through a message.
+func errorFrom(text string) error {
+	if text == "" {
+		return nil
+	}
+	return errors.New(text)
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}

@@ -1,0 +1,81 @@
+package keep
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/linux/link"
+	"github.com/belay-storage/belay/internal/linux/proc"
+	"github.com/belay-storage/belay/internal/relay"
+)
+
+// A helper makes a call that the kernel may hold, even against SIGKILL, until the relay
+// answers a request. In a process of its own it cannot keep the relay or the holder from dying.
+
+// startNotifier returns a writer whose messages a helper passes on to the device.
+func startNotifier(reaper *proc.Reaper, spec roleSpec, device int) (io.WriteCloser, error) {
+	ours, theirs, err := relay.NewSocketPair()
+	if err != nil {
+		return nil, err
+	}
+	sender, ourErr := link.Unwrap(ours)
+	receiver, theirErr := link.Unwrap(theirs)
+	defer link.CloseAll(receiver)
+	if err = errors.Join(ourErr, theirErr); err == nil {
+		err = errors.Join(unix.SetNonblock(sender, true), unix.Sendmsg(sender, []byte{0}, unix.UnixRights(device), nil, 0))
+	}
+	if err == nil {
+		_, err = spec.start(reaper, receiver)
+	}
+	if err != nil {
+		link.CloseAll(sender)
+		return nil, fmt.Errorf("start the notifier: %w", err)
+	}
+	return os.NewFile(uintptr(sender), "notifier"), nil
+}
+
+func runNotifier(string) error {
+	// No message is larger than the socket's buffer. Pages that stay unused cost nothing.
+	const largestMessage = 16 << 20
+	buffer, err := unix.Mmap(-1, 0, largestMessage, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return fmt.Errorf("allocate a buffer: %w", err)
+	}
+	control := make([]byte, unix.CmsgSpace(4))
+	_, size, _, _, err := unix.Recvmsg(roleLinkFD, buffer, control, 0)
+	if err != nil {
+		return fmt.Errorf("receive the device: %w", err)
+	}
+	fds, err := link.Rights(control[:size])
+	if len(fds) != 1 {
+		return errors.Join(errors.New("the relay sent no device"), err)
+	}
+	for {
+		switch size, err := unix.Read(roleLinkFD, buffer); {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return fmt.Errorf("receive a notification: %w", err)
+		case size == 0:
+			return nil
+		default:
+			// The kernel refuses a notification about something it has forgotten, which is as good.
+			_, _ = unix.Write(fds[0], buffer[:size])
+		}
+	}
+}
+
+// runSync has the kernel write out the pages that were changed through mappings.
+func runSync(mountpoint string) error {
+	fd, err := unix.Open(mountpoint, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		err = errors.Join(unix.Syncfs(fd), unix.Close(fd))
+	}
+	if err != nil {
+		return fmt.Errorf("sync %s: %w", mountpoint, err)
+	}
+	return nil
+}

@@ -1,0 +1,289 @@
+package keep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/daemons"
+	"github.com/belay-storage/belay/internal/keep/launch"
+	"github.com/belay-storage/belay/internal/linux/fusemount"
+	"github.com/belay-storage/belay/internal/linux/link"
+	"github.com/belay-storage/belay/internal/linux/proc"
+	"github.com/belay-storage/belay/internal/relay"
+)
+
+// stage is how far a daemon has come.
+type stage int
+
+const (
+	stageStarted stage = iota
+	// stageMounted means that the daemon has its end of the socket.
+	stageMounted
+	// stageAttached means that the relay has the other.
+	stageAttached
+	// stageGreeted means that the daemon has answered INIT.
+	stageGreeted
+	stageServing
+)
+
+// daemonRun is one run of the daemon. The holder's mu protects it.
+type daemonRun struct {
+	number   uint64
+	launched *launch.Daemon
+	stage    stage
+	// socket is the relay's end, or -1 once the relay has it.
+	socket  int
+	request launch.Request
+	// process is the one that serves. It is zero before stageGreeted.
+	process      proc.ID
+	started      instant
+	servingSince instant
+	startTimer   *time.Timer
+	// dismissed says that the relay has closed the socket at an unmount.
+	dismissed bool
+}
+
+// ofDaemon dooms the daemon's processes. The daemon starts in a session of its own and can
+// never join the holder's, where the relay and the helpers are.
+func ofDaemon(process proc.Process) proc.Fate {
+	if session, _ := unix.Getsid(0); process.Session == session {
+		return proc.Spare
+	}
+	return everything(process)
+}
+
+func (h *holder) startDaemon() {
+	h.daemonDue = false
+	h.hand.Runs++
+	run := &daemonRun{number: h.hand.Runs, socket: -1, started: now()}
+	if err := h.launch(run); err != nil {
+		link.CloseAll(run.socket)
+		if h.provisional() {
+			h.fail(err)
+			return
+		}
+		h.log.Error("cannot start the daemon", "error", err)
+		h.noteDown(err.Error())
+		h.later(h.daemonBackoff.failed(), func() { h.daemonDue = true })
+		return
+	}
+	h.daemon, h.departed = run, nil
+	run.startTimer = h.later(h.settings.StartTimeout, func() {
+		if h.daemon == run && run.stage < stageGreeted {
+			h.daemonFailed(fmt.Sprintf("%s did not mount within %v (see --start-timeout)", h.hand.Daemon.name(), h.settings.StartTimeout))
+		}
+	})
+}
+
+func (h *holder) launch(run *daemonRun) error {
+	relayEnd, daemonEnd, err := relay.NewSocketPair()
+	if err != nil {
+		return err
+	}
+	var relayErr error
+	run.socket, relayErr = link.Unwrap(relayEnd)
+	socket, err := link.Unwrap(daemonEnd)
+	if err := errors.Join(relayErr, err); err != nil {
+		link.CloseAll(socket)
+		return err
+	}
+	run.launched, err = launch.Start(h.reaper, launch.Config{
+		Path: string(h.hand.Daemon.Path), Args: convert[string](h.hand.Daemon.Args), Env: convert[string](h.hand.Env),
+		Dir: link.Path(h.files.workdir), Folder: string(h.folder), Output: h.output.fd, Socket: socket,
+		Mounted: func(request launch.Request) {
+			h.update(func() { run.stage, run.request = stageMounted, request })
+		},
+		Refused: func(err error) { h.log.Warn("refused a mount of the daemon", "reason", err) },
+	})
+	return err
+}
+
+// connectDaemon joins a daemon that has its socket to the relay, once there are a mount and a relay.
+func (h *holder) connectDaemon() {
+	run := h.daemon
+	if h.hand.Mount == nil && !h.mounting {
+		h.mounting = true
+		h.noteRemains()
+		go h.mountForReal(run.request.Options)
+	}
+	if h.relay == nil {
+		return
+	}
+	if has, wants := h.hand.Mount.Options.Access(), run.request.Options.Access(); has != wants {
+		if h.onTrial {
+			h.fail(fmt.Errorf("the daemon asks for the mount options %s, and the mount has %s: only a new mount can change them", wants, has))
+			return
+		}
+		h.log.Warn("the daemon asks for other options than the mount has, and keeps", "asked", wants, "kept", has)
+	}
+	h.hand.Kind = daemons.Identify(run.request.Options.Subtype, run.request.Program)
+	h.relay.command(relayCommand{Verb: verbAttach, Run: run.number, Traits: h.hand.Kind.Traits()}, run.socket)
+	link.CloseAll(run.socket)
+	run.socket, run.stage = -1, stageAttached
+}
+
+// mountForReal runs without mu, because the reaper may have to report fusermount's exit.
+func (h *holder) mountForReal(options fusemount.Options) {
+	h.records.flush(helperPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), helperPatience)
+	defer cancel()
+	var stack []fusemount.Identity
+	device, err := -1, checkMountpoint(h.mountpoint)
+	if err == nil {
+		device, err = fusemount.Mount(ctx, h.reaper, h.mountpoint, options)
+	}
+	if err == nil {
+		if stack, err = fusemount.At(h.mountpoint); len(stack) == 0 {
+			link.CloseAll(device)
+			err = errors.Join(fmt.Errorf("the new mount at %s is not in the mount table", h.mountpoint), err)
+		}
+	}
+	h.update(func() {
+		h.mounting = false
+		if err != nil {
+			h.fail(err)
+			return
+		}
+		h.hand.Mount, h.files.device = &mounted{Identity: stack[0], Options: options}, device
+		h.noteRemains()
+		h.publish() // The foreground should have the device before any caller depends on it.
+	})
+}
+
+func (h *holder) daemonReported(event relay.Event) {
+	switch run := h.daemon; {
+	case event.Kind == relay.EventDaemonLost:
+		run.dismissed = true
+		h.daemonVanished(fmt.Sprintf("%s was dropped: %s", h.hand.Daemon.name(), event.Reason))
+	case h.duty != keepBoth:
+	case event.Kind == relay.EventGreeted:
+		h.daemonGreeted(event.PID)
+	case run.stage != stageServing:
+		h.daemonServes()
+	}
+}
+
+func (h *holder) daemonGreeted(pid int) {
+	run := h.daemon
+	run.stage, h.hand.LastDaemonStart = stageGreeted, run.started.elapsed()
+	run.startTimer.Stop()
+	process, err := proc.Inspect(cmp.Or(pid, run.launched.Child.PID))
+	if err != nil {
+		h.daemonVanished(h.hand.Daemon.name() + " exited")
+		return
+	}
+	run.process = process.ID
+	if queue, err := h.hand.Kind.FindQueue(process.PID, run.request.Options.Source); err == nil {
+		h.hand.Queue = queue
+	} else {
+		h.log.Warn("an unmount may not wait for the daemon's uploads", "error", err)
+	}
+	h.noteRemains()
+	// The socket does not tell of the daemon's death while a helper of its own has a copy.
+	go func() {
+		if process.Wait(context.Background()) == nil {
+			h.update(func() {
+				if h.daemon == run {
+					h.daemonVanished(h.hand.Daemon.name() + " exited")
+				}
+			})
+		}
+	}()
+}
+
+func (h *holder) daemonServes() {
+	run := h.daemon
+	run.stage, run.servingSince = stageServing, now()
+	h.output.release()
+	if h.hand.Established {
+		h.hand.LastPause = h.hand.DownSince.elapsed()
+		h.log.Info("serving again", "pid", run.process.PID, "pause", h.hand.LastPause.Round(100*time.Microsecond))
+	} else {
+		h.log.Info("serving", "mountpoint", h.mountpoint, "daemon", h.hand.Daemon.name(), "pid", run.process.PID)
+	}
+	h.hand.Established, h.hand.DownSince, h.onTrial = true, 0, false
+}
+
+// daemonProcessExited handles the exit of any child but the relay.
+func (h *holder) daemonProcessExited(exit proc.Exit) {
+	text := h.hand.Daemon.name() + " " + exit.String()
+	switch run := h.daemon; {
+	case h.departed != nil && exit.PID == h.departed.mainPID():
+		h.hand.LastExit, h.departed = text, nil
+	case run == nil:
+	case run.stage >= stageGreeted:
+		if exit.PID == run.process.PID {
+			h.daemonFailed(text)
+		}
+	case exit.PID == run.launched.Child.PID && !exit.Success(), len(h.reaper.Descendants(ofDaemon)) == 0:
+		// Any other exit may be that of a daemon which puts itself in the background.
+		if run.stage == stageStarted {
+			text += " before it mounted"
+		}
+		h.daemonFailed(text)
+	}
+}
+
+func (r *daemonRun) mainPID() int { return cmp.Or(r.process.PID, r.launched.Child.PID) }
+
+// daemonVanished handles a loss whose cause the daemon's exit status may yet explain.
+func (h *holder) daemonVanished(reason string) {
+	if h.duty != keepBoth {
+		return
+	}
+	if process, err := proc.Inspect(h.daemon.mainPID()); err != nil || process.Exiting {
+		h.departed = h.daemon
+	}
+	h.daemonFailed(reason)
+}
+
+func (h *holder) daemonFailed(reason string) {
+	if h.duty != keepBoth {
+		return
+	}
+	h.noteDown(reason)
+	switch run := h.daemon; {
+	case h.provisional():
+		h.fail(nil)
+	case run.stage == stageServing:
+		h.dropDaemon(h.daemonBackoff.worked(run.servingSince.elapsed()))
+	default:
+		h.dropDaemon(h.daemonBackoff.failed())
+	}
+}
+
+func (h *holder) noteDown(reason string) {
+	h.hand.LastExit, h.hand.DownSince = reason, cmp.Or(h.hand.DownSince, now())
+}
+
+// dropDaemon kills what is left of the daemon, and lets the next one start after a delay.
+func (h *holder) dropDaemon(delay time.Duration) {
+	if h.relay != nil && h.daemon.stage >= stageAttached {
+		h.relay.command(relayCommand{Verb: verbDetach, Reason: h.hand.LastExit})
+	}
+	run := h.daemon
+	h.daemon, h.daemonDue, h.sweeping = nil, false, true
+	go func() {
+		h.reaper.Kill(context.Background(), ofDaemon)
+		h.update(func() {
+			run.release()
+			h.sweeping = false
+			h.log.Warn("restarting the daemon", "reason", h.hand.LastExit, "delay", delay)
+		})
+		time.Sleep(delay)
+		h.update(func() { h.daemonDue = true })
+	}()
+}
+
+// release frees what the holder kept for a run whose processes are gone.
+func (r *daemonRun) release() {
+	r.startTimer.Stop()
+	r.launched.Close()
+	link.CloseAll(r.socket)
+	r.socket = -1
+}

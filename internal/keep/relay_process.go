@@ -1,0 +1,209 @@
+package keep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/linux/link"
+	"github.com/belay-storage/belay/internal/linux/proc"
+	"github.com/belay-storage/belay/internal/relay"
+)
+
+// A holder and its relay are always the same binary, so the link's version covers these messages.
+
+type relayVerb string
+
+const (
+	// verbServe comes first, with the device, the state, the spill file and the status link.
+	verbServe relayVerb = "serve"
+	// verbAttach comes with the daemon's socket.
+	verbAttach  relayVerb = "attach"
+	verbDetach  relayVerb = "detach"
+	verbPause   relayVerb = "pause"
+	verbResume  relayVerb = "resume"
+	verbDrain   relayVerb = "drain"
+	verbDismiss relayVerb = "dismiss"
+)
+
+// relayCommand is a message to the relay. Each verb is a method of relay.Relay.
+type relayCommand struct {
+	Verb     relayVerb    `json:"verb"`
+	Settings Settings     `json:"settings,omitzero"`
+	Folder   folder       `json:"folder,omitempty"`
+	Run      uint64       `json:"run,omitempty"`
+	Traits   relay.Traits `json:"traits,omitzero"`
+	Reason   string       `json:"reason,omitempty"`
+}
+
+// relayReport is a message from the relay.
+type relayReport struct {
+	Event relay.Event `json:"event"`
+}
+
+// statusQuery asks for a statusAnswer with the same number. They have a link of their own,
+// where they cannot fill the way of commands to a stopped relay.
+type statusQuery struct {
+	Number uint64 `json:"number"`
+}
+
+type statusAnswer struct {
+	Number uint64       `json:"number"`
+	Status relay.Status `json:"status"`
+}
+
+const (
+	// relayPatience is how long a relay that works may take over anything that the holder asks.
+	relayPatience = 2 * time.Second
+	// ledgerInterval is the least time between two writes of the ledger.
+	ledgerInterval = 100 * time.Millisecond
+)
+
+// runRelay serves the mount until the link to the holder closes.
+func runRelay(mountpoint string) error {
+	holder, err := link.Adopt[relayCommand, relayReport](roleLinkFD)
+	if err != nil {
+		return err
+	}
+	first, fds, err := holder.Receive()
+	if err != nil {
+		return err
+	}
+	if first.Verb != verbServe || len(fds) != 4 {
+		return fmt.Errorf("the first command is %q with %d descriptors", first.Verb, len(fds))
+	}
+	queries, err := link.Adopt[statusQuery, statusAnswer](fds[3])
+	if err != nil {
+		return err
+	}
+	device, err := unpolledDevice(fds[0])
+	if err != nil {
+		return err
+	}
+	log, sink := newLog(os.Stderr)
+	defer sink.flush()
+	r, err := relay.New(relay.Config{
+		Device: device, State: os.NewFile(uintptr(fds[1]), "state"), Spill: os.NewFile(uintptr(fds[2]), "spill"),
+		GiveUp: first.Settings.GiveUp, HangTimeout: first.Settings.HangTimeout, Log: log,
+		Events: forwardEvents(holder), AtRisk: keepLedger(first.Folder, log),
+		OpenNotifier: notifierOpener(mountpoint, fds[0]), Crash: crashHook(),
+	})
+	if err != nil {
+		return err
+	}
+	go answerQueries(r, queries)
+	ended := make(chan error, 2)
+	go func() { ended <- r.Run() }()
+	go func() {
+		obey(r, holder)
+		r.Close()
+		time.Sleep(relayPatience)
+		ended <- errors.New("the relay did not stop when told to")
+	}()
+	return <-ended
+}
+
+// unpolledDevice wraps the device while it is blocking, which keeps it out of the runtime's
+// poller. No other relay is running, so the flag is ours to change.
+func unpolledDevice(fd int) (*os.File, error) {
+	err := unix.SetNonblock(fd, false)
+	device := os.NewFile(uintptr(fd), "fuse")
+	if err := errors.Join(err, unix.SetNonblock(fd, true)); err != nil {
+		return nil, fmt.Errorf("prepare the device: %w", err)
+	}
+	return device, nil
+}
+
+func obey(r *relay.Relay, holder *link.Conn[relayCommand, relayReport]) {
+	for {
+		command, fds, err := holder.Receive()
+		if err != nil {
+			return
+		}
+		switch command.Verb {
+		case verbAttach:
+			if len(fds) != 1 {
+				return
+			}
+			r.Attach(relay.Daemon{Run: command.Run, Socket: os.NewFile(uintptr(fds[0]), "daemon"), Traits: command.Traits})
+		case verbDetach:
+			r.Detach(command.Reason)
+		case verbPause:
+			r.Pause()
+		case verbResume:
+			r.Resume()
+		case verbDrain:
+			r.Drain()
+		case verbDismiss:
+			r.Dismiss()
+		default:
+			return
+		}
+	}
+}
+
+// forwardEvents queues events for the holder. Each follows from a command or from the end of
+// a daemon or of the mount, so a holder that stops reading cannot cause many.
+func forwardEvents(holder *link.Conn[relayCommand, relayReport]) func(relay.Event) {
+	events := make(chan relay.Event, 256)
+	go func() {
+		for event := range events {
+			_ = holder.Send(relayReport{Event: event}) // obey notices a holder that is gone.
+		}
+	}()
+	return func(event relay.Event) {
+		select {
+		case events <- event:
+		default:
+			holder.Close() // Being replaced is safe, and dropping an event is not.
+		}
+	}
+}
+
+func answerQueries(r *relay.Relay, queries *link.Conn[statusQuery, statusAnswer]) {
+	for {
+		query, _, err := queries.Receive()
+		if err != nil {
+			return
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), relayPatience)
+		status, err := r.Status(ctx)
+		cancel()
+		if err == nil {
+			_ = queries.Send(statusAnswer{Number: query.Number, Status: status})
+		}
+	}
+}
+
+func keepLedger(f folder, log *slog.Logger) func([]relay.FileStatus) {
+	var writer latest
+	var failing bool
+	return func(files []relay.FileStatus) {
+		entry := ledger{Version: ledgerVersion, Files: append([]relay.FileStatus{}, files...)}
+		writer.submit(func() {
+			err := store(f.path(ledgerName), entry)
+			if err != nil && !failing {
+				log.Warn("cannot note which files are at risk", "error", err)
+			}
+			failing = err != nil
+			time.Sleep(ledgerInterval)
+		})
+	}
+}
+
+func notifierOpener(mountpoint string, device int) func() (io.WriteCloser, error) {
+	reaper, reaperErr := proc.NewReaper(func(proc.Exit) {})
+	executable, executableErr := openExecutable()
+	return func() (io.WriteCloser, error) {
+		if err := errors.Join(reaperErr, executableErr); err != nil {
+			return nil, err
+		}
+		return startNotifier(reaper, roleSpec{role: roleNotifier, executable: executable, mountpoint: mountpoint}, device)
+	}
+}

@@ -1,0 +1,97 @@
+package keep
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/belay-storage/belay/internal/keep/launch"
+	"github.com/belay-storage/belay/internal/relay"
+)
+
+// DefaultUnmountTimeout is how long a daemon may take to store what it holds, unless
+// `belay unmount` says otherwise.
+const DefaultUnmountTimeout = 10 * time.Minute
+
+// Settings are fixed for the life of a mount.
+type Settings struct {
+	// GiveUp and HangTimeout are those of relay.Config.
+	GiveUp      time.Duration `json:"giveUp"`
+	HangTimeout time.Duration `json:"hangTimeout"`
+	// StartTimeout is how long a daemon may take from its start to answering INIT.
+	StartTimeout time.Duration `json:"startTimeout"`
+	Journal      relay.Limits  `json:"journal"`
+}
+
+// verbatim is a string that JSON keeps whole even if it is not UTF-8.
+type verbatim string
+
+func (v verbatim) MarshalText() ([]byte, error) { return []byte(strconv.Quote(string(v))), nil }
+
+func (v *verbatim) UnmarshalText(text []byte) error {
+	plain, err := strconv.Unquote(string(text))
+	*v = verbatim(plain)
+	return err
+}
+
+func convert[To, From ~string](texts []From) []To {
+	converted := make([]To, len(texts))
+	for i, text := range texts {
+		converted[i] = To(text)
+	}
+	return converted
+}
+
+// command is a daemon's command line.
+type command struct {
+	Path verbatim   `json:"path"`
+	Args []verbatim `json:"args"`
+}
+
+// name is all that may be shown of a command: its arguments can hold secrets.
+func (c command) name() string { return filepath.Base(string(c.Path)) }
+
+// resolveCommand finds the daemon on this process's PATH.
+func resolveCommand(argv []string, mountpoint string) (command, error) {
+	if err := launch.CheckArgs(argv); err != nil {
+		return command{}, err
+	}
+	path, err := exec.LookPath(argv[0])
+	switch {
+	case errors.Is(err, exec.ErrNotFound):
+		return command{}, fmt.Errorf("the daemon %s is not found on PATH: install it, or give its path", argv[0])
+	case err != nil:
+		return command{}, fmt.Errorf("cannot run the daemon: %w", err)
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return command{}, fmt.Errorf("find the daemon %s: %w", argv[0], err)
+	}
+	for _, arg := range append([]string{path}, argv[1:]...) {
+		if filepath.IsAbs(arg) && within(filepath.Clean(arg), mountpoint) {
+			return command{}, fmt.Errorf("%s lies in the mount point, where a restarted daemon would wait for itself: "+
+				"keep the daemon's files elsewhere, and write %s for its mount point", arg, launch.Placeholder)
+		}
+	}
+	return command{Path: verbatim(path), Args: convert[verbatim](argv)}, nil
+}
+
+func within(path, folder string) bool {
+	return path == folder || strings.HasPrefix(path, strings.TrimSuffix(folder, "/")+"/")
+}
+
+// daemonEnvironment returns this process's environment, with defaults for what it lacks.
+func daemonEnvironment(defaults []string) []verbatim {
+	env := os.Environ()
+	for _, variable := range defaults {
+		name, _, _ := strings.Cut(variable, "=")
+		if _, set := os.LookupEnv(name); !set {
+			env = append(env, variable)
+		}
+	}
+	return convert[verbatim](env)
+}

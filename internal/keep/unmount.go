@@ -1,0 +1,146 @@
+package keep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/linux/fusemount"
+)
+
+// place is where a holder's mount stands in the mount table.
+type place int
+
+const (
+	absent place = iota
+	visible
+	covered
+)
+
+// locate finds our mount. Its numbers cannot pass to another while the device is connected;
+// after that it is remains like any other.
+func locate(hand handover, device int) (place, error) {
+	if hand.Mount == nil {
+		return absent, nil
+	}
+	stack, err := fusemount.At(hand.Mountpoint)
+	if err != nil {
+		return absent, err
+	}
+	switch at := slices.IndexFunc(stack, hand.Mount.Identity.Resembles); {
+	case at > 0:
+		return covered, nil
+	case at < 0:
+		return absent, nil
+	case fusemount.Connected(device):
+		return visible, nil
+	case isRemains(&hand.Mount.Identity, stack[0], func() bool { return fusemount.Severed(hand.Mountpoint) }):
+		return visible, nil
+	}
+	return absent, nil
+}
+
+// stop is the unmount that a signal asks for.
+func (h *holder) stop() {
+	if err := h.unmount(true, DefaultUnmountTimeout); err != nil {
+		h.log.Error("cannot unmount", "error", err)
+	}
+}
+
+// unmount takes the mount away and sets its ending going. After an error all is as it was.
+func (h *holder) unmount(force bool, timeout time.Duration) error {
+	deadline := after(timeout)
+	for {
+		var ending bool
+		h.update(func() {
+			if !h.hand.Established {
+				h.abandon()
+			}
+			if ending = h.closing; ending && force && h.hand.EndBy != 0 {
+				h.beginEnding(deadline)
+			}
+		})
+		if ending {
+			return nil
+		}
+		select {
+		case h.turn <- struct{}{}:
+			defer func() { <-h.turn }()
+			return h.withdraw(force, deadline)
+		case <-h.ended:
+			return nil
+		case <-time.After(endingTick): // Whoever has the turn may be the ending itself.
+		}
+	}
+}
+
+func (h *holder) withdraw(force bool, deadline instant) error {
+	hand, files := h.snapshot()
+	where, err := locate(hand, files.device)
+	switch {
+	case err != nil:
+		return err
+	case hand.EndBy != 0:
+	case force:
+		if where == visible {
+			h.syncMount(files.executable, min(helperPatience, -deadline.elapsed()))
+			err = h.detach()
+		}
+	case where == covered:
+		err = fmt.Errorf("another mount covers %s: unmount that first", h.mountpoint)
+	case where == visible:
+		err = h.unmountIfIdle()
+	case fusemount.Connected(files.device):
+		err = fmt.Errorf("%s was detached, and is still in use or mounted elsewhere: it ends when that does, or now with --force", h.mountpoint)
+	}
+	if err == nil {
+		h.update(func() { h.beginEnding(deadline) })
+	}
+	return err
+}
+
+func (h *holder) unmountIfIdle() error {
+	if status := h.status(); status.State != Serving && status.UndurableBytes > 0 {
+		return fmt.Errorf("the daemon of %s is down, and writes to %s are not stored: the mount stays; "+
+			"wait for the daemon, repair it with `belay upgrade`, or use --force", h.mountpoint, describeFiles(status.Files))
+	}
+	// The kernel counts a file as open until its release, which follows close by a moment.
+	const patience, interval = 300 * time.Millisecond, 20 * time.Millisecond
+	ctx, cancel := context.WithTimeout(context.Background(), helperPatience)
+	defer cancel()
+	for deadline := after(patience); now() < deadline; time.Sleep(interval) {
+		if err := fusemount.Unmount(ctx, h.reaper, h.mountpoint); !errors.Is(err, unix.EBUSY) {
+			return err
+		}
+	}
+	return fmt.Errorf("%[1]s is busy, and stays mounted: `fuser -vm %[1]s` shows who uses it, and --force unmounts anyway", h.mountpoint)
+}
+
+// syncMount gives the kernel a while to send the writes that it still holds.
+func (h *holder) syncMount(executable int, patience time.Duration) {
+	child, err := roleSpec{role: roleSync, executable: executable, mountpoint: h.mountpoint}.start(h.reaper, -1)
+	if err == nil {
+		select {
+		case <-child.Exited:
+			return
+		case <-time.After(patience):
+			err = errors.Join(errors.New("the mount did not answer in time"), child.Signal(unix.SIGKILL))
+		}
+	}
+	h.log.Warn("changes to mapped files may not be stored", "error", err)
+}
+
+// detach takes our mount out of view, if that is where it is.
+func (h *holder) detach() error {
+	hand, files := h.snapshot()
+	if where, err := locate(hand, files.device); where != visible {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), helperPatience)
+	defer cancel()
+	return fusemount.Detach(ctx, h.reaper, h.mountpoint)
+}
