@@ -197,7 +197,7 @@ func clearDead(folders []folder) error {
 		if err != nil {
 			return err
 		}
-		if _, err = clearRemains(f, reaper, log); err == nil {
+		if err = clearRemains(f, reaper, log); err == nil {
 			err = f.remove()
 		}
 		link.CloseAll(lock)

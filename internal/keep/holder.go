@@ -137,8 +137,7 @@ func (h *holder) prepare(sink *logSink) error {
 		return err
 	}
 	// A holder that died while it was mounting took the only descriptor with it.
-	_, err := clearRemains(h.folder, h.reaper, h.log)
-	return err
+	return clearRemains(h.folder, h.reaper, h.log)
 }
 
 func (h *holder) run(first order) {

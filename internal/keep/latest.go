@@ -52,12 +52,10 @@ func (l *latest) flush(patience time.Duration) {
 	}
 }
 
-// awaitClosed says whether the channel was closed within patience.
-func awaitClosed(done <-chan struct{}, patience time.Duration) bool {
+// awaitClosed waits until the channel is closed, or for patience.
+func awaitClosed(done <-chan struct{}, patience time.Duration) {
 	select {
 	case <-done:
-		return true
 	case <-time.After(patience):
-		return false
 	}
 }

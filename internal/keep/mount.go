@@ -50,7 +50,7 @@ func Mount(config Config) error {
 	if err != nil {
 		return err
 	}
-	if _, err := clearRemains(hand.Folder, f.reaper, log); err != nil {
+	if err := clearRemains(hand.Folder, f.reaper, log); err != nil {
 		return err
 	}
 	if err = checkMountpoint(hand.Mountpoint); err == nil {

@@ -33,22 +33,22 @@ func isRemains(recorded *fusemount.Identity, visible fusemount.Identity, severed
 }
 
 // clearRemains ends the processes and removes the mount that a dead holder left, and logs
-// what may have been lost. It says whether there was such a holder. The caller has the lock.
-func clearRemains(f folder, runner fusemount.Runner, log *slog.Logger) (bool, error) {
+// what may have been lost. The caller has the lock.
+func clearRemains(f folder, runner fusemount.Runner, log *slog.Logger) error {
 	left, err := f.record()
 	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+		return nil
 	}
 	if err != nil {
-		return false, fmt.Errorf("%w: if nothing is mounted there, delete that file", err)
+		return fmt.Errorf("%w: if nothing is mounted there, delete that file", err)
 	}
 	boot, err := proc.BootID()
 	if err != nil {
-		return false, err
+		return err
 	}
 	if left.Boot == boot {
 		if err := left.clear(runner); err != nil {
-			return false, fmt.Errorf("clear the dead mount at %s: %w", left.Mountpoint, err)
+			return fmt.Errorf("clear the dead mount at %s: %w", left.Mountpoint, err)
 		}
 	}
 	log.Warn("cleared a dead mount that did not end cleanly: writes to files that were open, "+
@@ -60,7 +60,7 @@ func clearRemains(f folder, runner fusemount.Runner, log *slog.Logger) (bool, er
 	for _, file := range atRisk.Files {
 		log.Warn("recent writes to this file may have been lost", "path", file.Path, "bytes", file.Bytes)
 	}
-	return true, f.unlink(ledgerName, recordName)
+	return f.unlink(ledgerName, recordName)
 }
 
 func (r record) clear(runner fusemount.Runner) error {
