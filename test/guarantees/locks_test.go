@@ -71,7 +71,7 @@ func TestLocksHeldInTheDaemonAreTakenAgainInTheStore(t *testing.T) {
 func TestPlainDaemonTakesItsLocksWithIt(t *testing.T) {
 	for _, kind := range lockKinds() {
 		t.Run(kind.name, func(t *testing.T) {
-			s := newScene(t, scripted.Daemon(), files("file", "text"), harness.Options{Plain: true})
+			s := newScene(t, scripted.Daemon(scripted.NoPassthrough), files("file", "text"), harness.Options{Plain: true})
 			owner, outsider := s.open("file", unix.O_RDWR), s.openPath(s.Store.Path("file"), unix.O_RDWR)
 			s.must(kind.lock(owner))
 			s.fails("a lock in the store", kind.rival(outsider), unix.EAGAIN)

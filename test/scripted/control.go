@@ -103,6 +103,9 @@ type Option string
 const (
 	// LongCache lets the kernel keep names, attributes and pages for an hour.
 	LongCache Option = "long-cache"
+	// NoPassthrough stops the daemon from offering its files to the kernel, which
+	// would keep them open, and locked, after the daemon's death.
+	NoPassthrough Option = "no-passthrough"
 	// AllowOther admits other users.
 	AllowOther Option = "allow_other"
 	// DefaultPermissions makes the kernel check file modes.

@@ -34,6 +34,8 @@ func serve(args []string) error {
 		switch Option(option) {
 		case LongCache:
 			timeout = time.Hour
+		case NoPassthrough:
+			opts.DisabledCapabilities |= fuse.CAP_PASSTHROUGH
 		case AllowOther:
 			opts.AllowOther = true
 		default:
