@@ -50,6 +50,20 @@ func TestAcknowledgedWritesAreReplayedInOrder(t *testing.T) {
 	})
 }
 
+func TestWritePastTheEndOfAStoredFileIsReplayedWithItsHole(t *testing.T) {
+	daemons := []harness.Daemon{harness.Dummyfs(), harness.RcloneCached(), harness.S3FS(), harness.Gocryptfs()}
+	acrossKills(t, daemons, files("file", "stored"), func(s scene) {
+		file, want := s.open("file", unix.O_RDWR), "STored"+strings.Repeat("\x00", 9994)+"far"
+		s.write(file, "ST")
+		_, err := file.WriteAt([]byte("far"), 10_000)
+		s.must(err)
+		s.crash()
+		s.must(s.result(call(file.Close)))
+		s.shows("file", want)
+		s.stores(files("file", want))
+	})
+}
+
 func TestOverwriteThatS3FSHadNotUploadedIsReplayed(t *testing.T) {
 	acrossKills(t, []harness.Daemon{harness.S3FS()}, files("file", "0123456789"), func(s scene) {
 		file := s.open("file", unix.O_RDWR)

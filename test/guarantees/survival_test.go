@@ -161,6 +161,21 @@ func TestHardLinksStayOneFile(t *testing.T) {
 	})
 }
 
+// A restarted daemon may have been told of only one name, while the kernel has both cached.
+func TestHardLinkStillOpensWhenItsOtherNameGoesAfterAKill(t *testing.T) {
+	daemons := []harness.Daemon{harness.Gocryptfs(), harness.Dummyfs(), scripted.Daemon(scripted.LongCache)}
+	for gone, left := range map[string]string{"first": "second", "second": "first"} {
+		t.Run(gone, func(t *testing.T) {
+			acrossKills(t, daemons, files("first", "text"), func(s scene) {
+				s.must(os.Link(s.Path("first"), s.Path("second")))
+				s.crash()
+				s.must(unix.Unlink(s.Path(gone)))
+				s.shows(left, "text")
+			})
+		})
+	}
+}
+
 func TestHalfReadListingWithUnlinksMissesNothing(t *testing.T) {
 	seed := harness.Tree{}
 	for i := range 900 {
