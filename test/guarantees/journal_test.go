@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -50,18 +51,23 @@ func TestAcknowledgedWritesAreReplayedInOrder(t *testing.T) {
 	})
 }
 
-func TestWritePastTheEndOfAStoredFileIsReplayedWithItsHole(t *testing.T) {
+func TestWritesPastTheEndOfAStoredFileAreReplayed(t *testing.T) {
 	daemons := []harness.Daemon{harness.Dummyfs(), harness.RcloneCached(), harness.S3FS(), harness.Gocryptfs()}
-	acrossKills(t, daemons, files("file", "stored"), func(s scene) {
-		file, want := s.open("file", unix.O_RDWR), "STored"+strings.Repeat("\x00", 9994)+"far"
-		s.write(file, "ST")
-		_, err := file.WriteAt([]byte("far"), 10_000)
-		s.must(err)
-		s.crash()
-		s.must(s.result(call(file.Close)))
-		s.shows("file", want)
-		s.stores(files("file", want))
-	})
+	for name, gap := range map[string]int{"appended": 0, "after a hole": 10_000} {
+		t.Run(name, func(t *testing.T) {
+			acrossKills(t, daemons, files("file", "stored"), func(s scene) {
+				file, want := s.open("file", unix.O_WRONLY), "stored"+strings.Repeat("\x00", gap)+"one, two"
+				_, err := file.Seek(int64(gap), io.SeekEnd)
+				s.must(err)
+				s.write(file, "one, ")
+				s.write(file, "two")
+				s.crash()
+				s.must(s.result(call(file.Close)))
+				s.shows("file", want)
+				s.stores(files("file", want))
+			})
+		})
+	}
 }
 
 func TestOverwriteThatS3FSHadNotUploadedIsReplayed(t *testing.T) {
