@@ -26,8 +26,12 @@ func table() map[Kind]relay.Traits {
 	local := relay.Traits{Durability: relay.DurableAtFsync, StableInodes: true}
 	remote := relay.Traits{Durability: relay.DurableAtFsync}
 	return map[Kind]relay.Traits{
-		Bindfs: local, Dummyfs: local, Gocryptfs: local, Mergerfs: local,
-		S3fs: remote, Sshfs: remote,
+		Bindfs: local, Dummyfs: local,
+		// It encrypts each 4 KiB as one block.
+		Gocryptfs: {Durability: relay.DurableAtFsync, StableInodes: true, BlockSize: 4096},
+		// Its inode numbers are the store's only with use_ino, which the relay finds out.
+		Mergerfs: remote,
+		S3fs:     remote, Sshfs: remote,
 		// Its fsync does nothing, and its write cache records a file only when no handle is left.
 		Rclone: {Durability: relay.DurableAtLastClose},
 	}

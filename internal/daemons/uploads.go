@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/belay-storage/belay/internal/linux/proc"
 )
@@ -19,6 +20,8 @@ import (
 type Queue struct {
 	// Folder holds rclone's record for each cached file.
 	Folder string `json:"folder,omitempty"`
+	// Delay is how long the daemon waits after a close before it uploads.
+	Delay time.Duration `json:"delay,omitempty"`
 }
 
 // FindQueue locates the queue of a running daemon that mounted the given source.
@@ -40,8 +43,25 @@ func (k Kind) FindQueue(pid int, source string) (Queue, error) {
 	if records == "" {
 		return Queue{}, nil
 	}
-	return Queue{Folder: narrow(records, source)}, nil
+	delay, err := time.ParseDuration(run.rcloneSetting("vfs-write-back"))
+	if err != nil {
+		delay = rcloneWriteBack
+	}
+	return Queue{Folder: narrow(records, source), Delay: delay}, nil
 }
+
+// Linger returns how long after its close a file is likely to be only in the cache.
+func (q Queue) Linger() time.Duration {
+	if q.Folder == "" {
+		return 0
+	}
+	return q.Delay + uploadAllowance
+}
+
+const (
+	rcloneWriteBack = 5 * time.Second // rclone's default
+	uploadAllowance = 5 * time.Second
+)
 
 // invocation is how a process was started.
 type invocation struct {

@@ -81,6 +81,9 @@ func (h *holder) startDaemon() {
 }
 
 func (h *holder) launch(run *daemonRun) error {
+	if err := h.hand.Queue.Mend(); err != nil {
+		h.log.Warn("cannot mend the daemon's write cache", "error", err)
+	}
 	relayEnd, daemonEnd, err := relay.NewSocketPair()
 	if err != nil {
 		return err
@@ -114,17 +117,41 @@ func (h *holder) connectDaemon() {
 	if h.relay == nil {
 		return
 	}
-	if has, wants := h.hand.Mount.Options.Access(), run.request.Options.Access(); has != wants {
-		if h.onTrial {
-			h.fail(fmt.Errorf("the daemon asks for the mount options %s, and the mount has %s: only a new mount can change them", wants, has))
+	h.hand.Kind = daemons.Identify(run.request.Options.Subtype, run.request.Program)
+	if err := h.checkAccess(run.request); h.onTrial {
+		if err = cmp.Or(err, h.checkUploads(run.request)); err != nil {
+			h.fail(err)
 			return
 		}
-		h.log.Warn("the daemon asks for other options than the mount has, and keeps", "asked", wants, "kept", has)
+	} else if err != nil {
+		h.log.Warn("the mount keeps its options", "reason", err)
 	}
-	h.hand.Kind = daemons.Identify(run.request.Options.Subtype, run.request.Program)
-	h.relay.command(relayCommand{Verb: verbAttach, Run: run.number, Traits: h.hand.Kind.Traits()}, run.socket)
+	traits := h.hand.Kind.Traits()
+	if queue, err := h.hand.Kind.FindQueue(run.request.PID, run.request.Options.Source); err == nil {
+		traits.Linger = queue.Linger()
+	}
+	h.relay.command(relayCommand{Verb: verbAttach, Run: run.number, Traits: traits}, run.socket)
 	link.CloseAll(run.socket)
 	run.socket, run.stage = -1, stageAttached
+}
+
+func (h *holder) checkAccess(request launch.Request) error {
+	if has, wants := h.hand.Mount.Options.Access(), request.Options.Access(); has != wants {
+		return fmt.Errorf("the daemon asks for the mount options %s, and the mount has %s: only a new mount can change them", wants, has)
+	}
+	return nil
+}
+
+// checkUploads refuses a new daemon that would not see the files which the old one has yet to upload.
+func (h *holder) checkUploads(request launch.Request) error {
+	if queue, err := h.hand.Kind.FindQueue(request.PID, request.Options.Source); err == nil && queue.Folder == h.hand.Queue.Folder {
+		return nil
+	}
+	uploads, err := h.hand.Queue.Pending()
+	if len(uploads) > 0 {
+		return fmt.Errorf("the old daemon has not uploaded %s, and the new one does not use its cache: try again later", enumerate(uploads))
+	}
+	return err
 }
 
 // mountForReal runs without mu, because the reaper may have to report fusermount's exit.

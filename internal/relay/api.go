@@ -61,6 +61,12 @@ type Traits struct {
 	Durability Durability `json:"durability,omitempty"`
 	// StableInodes says that a file keeps its inode number across a restart.
 	StableInodes bool `json:"stableInodes,omitempty"`
+	// BlockSize is that of a daemon which changes part of a block by rewriting all of
+	// it, and lets any handle read.
+	BlockSize uint32 `json:"blockSize,omitempty"`
+	// Linger is how long after its last close a file may exist only in the daemon's
+	// cache. It goes with DurableAtLastClose.
+	Linger time.Duration `json:"linger,omitempty"`
 }
 
 // Daemon is a freshly started daemon, as the relay sees it.

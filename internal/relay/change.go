@@ -3,6 +3,7 @@ package relay
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -60,6 +61,9 @@ func (t *task) beginChange(n state.NodeRef, e effect) state.NodeRef {
 	t.s.changing[n]++
 	t.st.Flag(n, state.Written, state.KnowsMtime|state.KnowsCtime)
 	t.widen(n, e)
+	if f := t.st.Nodes.At(n).File; f != 0 && e.content && t.s.Traits.Linger > 0 {
+		shm.Set(t.st.Arena, &t.st.Files.At(f).WrittenAt, time.Now().UnixNano())
+	}
 	return n
 }
 
@@ -92,10 +96,11 @@ func (t *task) alter(n state.NodeRef, h state.HandleRef) error {
 		if err := t.storeOtherLinks(n); err != nil {
 			return err
 		}
+		t.makeRoom(e.bytes)
 	}
 	t.beginChange(n, e)
 	fixed, rest := t.translated(h)
-	body, err := t.apply(n, fixed, rest)
+	body, err := t.applyChange(n, h, e, fixed, rest)
 	t.endChange(n)
 	if err != nil {
 		return err
@@ -115,6 +120,20 @@ func (t *task) alter(n state.NodeRef, h state.HandleRef) error {
 	}
 	t.answer(body)
 	return nil
+}
+
+func (t *task) applyChange(n state.NodeRef, h state.HandleRef, e effect, fixed, rest []byte) ([]byte, error) {
+	send := func() ([]byte, error) { return t.apply(n, fixed, rest) }
+	if !e.content || t.s.Traits.BlockSize == 0 {
+		return send()
+	}
+	if err := t.coverBlocks(n, h, e); err != nil {
+		return nil, err
+	}
+	if t.req.Phase == state.Sent {
+		return t.mending(n, h, e, send)
+	}
+	return send()
 }
 
 // alterXattr serves SETXATTR and REMOVEXATTR. Those that would fail if repeated first

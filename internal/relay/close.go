@@ -200,13 +200,14 @@ func (t *task) retire(n state.NodeRef) error {
 	}
 	f := t.st.Nodes.At(n).File
 	if t.trim(f); t.st.Files.At(f).Flags&state.Dirty != 0 {
-		return nil // it has yet to be restored
+		return nil // it lingers, or has yet to be restored
 	}
 	if t.hidden(n) {
 		if err := t.removeHidden(n); err != nil {
 			return err
 		}
 	}
+	delete(t.s.coverage, n)
 	t.st.RemoveFile(f)
 	return nil
 }

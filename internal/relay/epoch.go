@@ -63,7 +63,7 @@ func (t *task) recover() error {
 	if t.s.severed {
 		return errSevered
 	}
-	t.s.ready = true
+	t.s.ready, t.s.readyAt = true, t.now
 	t.serveBacklog()
 	t.wakePollers()
 	t.emit(Event{Kind: EventServing, Run: t.s.Run})
@@ -145,6 +145,7 @@ func (r *Relay) beginDrain() {
 
 func (r *Relay) continueDrain() {
 	if r.serving() {
+		r.endLingering(true)
 		for h := range r.st.Handles.All() {
 			r.beginClose(h, wire.ReleaseIn{Flags: r.st.Handles.At(h).OpenFlags})
 		}
@@ -153,6 +154,9 @@ func (r *Relay) continueDrain() {
 	unstored, unfinished := 0, false
 	for f := range r.st.Files.All() {
 		flags := r.st.Files.At(f).Flags
+		if settled(r.st.Files.At(f)) {
+			flags &^= state.Dirty // the daemon's cache has it
+		}
 		unfinished = unfinished || flags&(state.Dirty|state.Hidden|state.Unlocked) != 0
 		if flags&(state.Dirty|state.Hidden) == state.Dirty {
 			unstored++

@@ -27,8 +27,9 @@ type evidence struct {
 	node   state.Node
 	file   *state.File // nil unless the node is open
 	traits Traits
-	// outage is the wall-clock time at which the last daemon was lost.
-	outage int64
+	// born and outage are the wall-clock times at which the mount was made, and at
+	// which it last lost its daemon.
+	born, outage int64
 }
 
 // matches reports whether attr can describe the file. Size and times count only for
@@ -56,15 +57,23 @@ func (e evidence) timesMatch(attr wire.Attr) bool {
 	switch {
 	case e.node.Flags&state.KnowsMtime == 0, mtime == e.node.Mtime:
 		return true
-	case e.traits == Traits{} && mtime >= e.outage-int64(time.Second):
+	case e.traits == Traits{} && stampedSince(e.node.Mtime, e.born) && stampedSince(mtime, e.outage):
 		return true // a daemon with no times to report gives the time of day, or of its start
 	default:
 		return e.node.Flags&state.Written != 0 && time.Duration(mtime-e.node.Mtime).Abs() <= storeClockSlack
 	}
 }
 
+// stampedSince reports whether a time, perhaps in whole seconds, can be from after a moment.
+func stampedSince(stamp, moment int64) bool {
+	if stamp%int64(time.Second) == 0 {
+		stamp += int64(time.Second)
+	}
+	return stamp >= moment
+}
+
 func (t *task) recognises(n state.NodeRef, attr wire.Attr) bool {
-	e := evidence{node: *t.st.Nodes.At(n), traits: t.s.Traits, outage: t.st.Mount.DownWall}
+	e := evidence{node: *t.st.Nodes.At(n), traits: t.s.Traits, born: t.st.Mount.Born, outage: t.st.Mount.DownWall}
 	if e.node.File != 0 {
 		e.file = t.st.Files.At(e.node.File)
 	}
@@ -127,11 +136,11 @@ func (t *task) inodeNumber(daemonIno uint64) uint64 {
 	return daemonIno
 }
 
-// judgeInodes decides whether an unknown daemon's inode numbers mean anything. One
+// judgeInodes decides whether a daemon's inode numbers mean anything. One
 // that counts starts at the root, so a large number there, which it gives again
 // after a restart, must come from its store.
 func (t *task) judgeInodes() {
-	if t.s.Traits != (Traits{}) {
+	if t.s.Traits.StableInodes {
 		return
 	}
 	body, err := t.call(wire.OpGetattr, 1, wire.Encode(wire.GetattrIn{}), nil)

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"errors"
+	"time"
 
 	"github.com/belay-storage/belay/internal/relay/shm"
 	"github.com/belay-storage/belay/internal/relay/state"
@@ -52,6 +53,9 @@ func (t *task) record(n state.NodeRef, h state.HandleRef, entry []byte, e effect
 		file.Flags |= state.HasMetadata
 	case e.truncates && e.size == 0:
 		file.Emptied, file.Flags = at.Position, file.Flags|state.Whole
+		if covered := t.s.coverage[n]; covered != nil {
+			covered.from = 0
+		}
 		if file.Flags&state.HasMetadata == 0 {
 			file.Head = at
 			st.Journal.Trim(&file.Journal, at.Position)
@@ -62,7 +66,7 @@ func (t *task) record(n state.NodeRef, h state.HandleRef, entry []byte, e effect
 func (t *task) recordCreation(h state.HandleRef, mode uint32) {
 	file := t.st.Files.Edit(t.st.Handles.At(h).File)
 	file.Flags |= state.Dirty | state.Created | state.Whole
-	file.Mode, file.MinSize = mode, 0
+	file.Mode, file.MinSize, file.WrittenAt = mode, 0, time.Now().UnixNano()
 	t.markPending(h, file.Tail)
 	file.Tail.Changes++
 	t.st.Flag(file.Node, state.Written, state.KnowsMtime|state.KnowsCtime)
@@ -196,7 +200,7 @@ func (t *task) trim(f state.FileRef) {
 		return
 	}
 	rule := t.s.Traits.Durability
-	if rule == DurableAtLastClose && (file.Handles != 0 || t.s.opening[file.Node] != 0) {
+	if rule == DurableAtLastClose && (file.Handles != 0 || t.s.opening[file.Node] != 0 || t.lingers(f)) {
 		return
 	}
 	durable := file.Tail
@@ -210,27 +214,36 @@ func (t *task) trim(f state.FileRef) {
 		}
 	}
 	switch {
+	case t.s.Traits.BlockSize != 0 && (durable != file.Tail || t.s.changing[file.Node] != 0):
+		// Later changes rely on the blocks that earlier entries cover.
 	case durable == file.Tail:
 		t.clean(f)
 		if t.s.changing[file.Node] == 0 {
 			shm.Set(t.st.Arena, &file.MinSize, min(file.MaxSize, t.st.Nodes.At(file.Node).Size))
 		}
 	case durable.Changes > file.Head.Changes:
-		t.st.Files.Edit(f).Head = durable
-		t.st.FlagFile(f, 0, state.Created|state.Whole)
-		t.st.Journal.Trim(&file.Journal, durable.Position)
+		t.dropBefore(f, durable)
 	}
+}
+
+func (r *Relay) dropBefore(f state.FileRef, durable state.Mark) {
+	file := r.st.Files.Edit(f)
+	file.Head, file.Flags = durable, file.Flags&^(state.Created|state.Whole)
+	r.st.Journal.Trim(&file.Journal, durable.Position)
 }
 
 // clean empties a file's journal.
 func (r *Relay) clean(f state.FileRef) {
 	file := r.st.Files.Edit(f)
 	r.st.Journal.Trim(&file.Journal, file.Journal.Tail)
-	file.Head = file.Tail
+	file.Head, file.ClosedAt = file.Tail, 0
 	file.Flags &= state.Unlocked | state.Hidden
 	if former := file.Former; former != 0 {
 		file.Former = 0
 		r.collect(r.st.RemoveLink(former))
+	}
+	if r.session != nil {
+		delete(r.session.coverage, file.Node)
 	}
 	r.touch(file.Node)
 	r.risk.changed = true

@@ -133,18 +133,25 @@ func rawPoll(fds *[pollCount]unix.PollFd, timeout time.Duration) bool {
 
 func (r *Relay) needsTicks() bool {
 	return r.activeAt != 0 || r.risk.changed || len(r.requests) > 0 || r.scheduler.busy > 0 ||
-		(r.st.Mount.DownSince != 0 && !r.gaveUp) || (r.session != nil && r.session.starved)
+		(r.st.Mount.DownSince != 0 && !r.gaveUp) || (r.session != nil && (r.session.starved || r.session.lingering))
 }
 
 func (r *Relay) tick() {
 	r.checkDeadlines()
 	r.scheduler.wakeSleepers()
+	r.endLingering(false)
 	r.reportRisk()
 	if s := r.session; s != nil && s.starved {
 		s.starved = false
 	}
 	if r.activeAt != 0 && r.now-r.activeAt > tidyAfter {
 		r.activeAt = 0
+		if s := r.session; s != nil {
+			for _, id := range s.probed {
+				s.forget(id, 1)
+			}
+			s.probed = nil
+		}
 		r.st.Tidy()
 		r.scheduler.retireIdle()
 		debug.FreeOSMemory()

@@ -140,10 +140,36 @@ func (t *task) secure(places ...state.Place) (release func(), err error) {
 		if err := t.bind(key.node); err != nil && !gone(err) {
 			return release, err
 		}
+		if err := t.bindAllNames(key.node); err != nil {
+			return release, err
+		}
 		t.st.Flag(key.node, 0, state.KnowsCtime)
 		t.touch(key.node)
 	}
 	return release, nil
+}
+
+// bindAllNames looks up each name of a file with hard links, before one of them goes.
+// A daemon may know the file by that one alone, and another may be gone already.
+func (t *task) bindAllNames(n state.NodeRef) error {
+	var places []state.Place
+	for l := t.st.Nodes.At(n).Link; l != 0; l = t.st.Links.At(l).Next {
+		places = append(places, t.st.Place(l))
+	}
+	if len(places) < 2 {
+		return nil
+	}
+	for _, p := range places {
+		t.pin(p.Parent)
+	}
+	for _, p := range places {
+		if _, err := t.probe(p); errors.Is(err, errSevered) {
+			return err
+		} else if gone(err) && t.st.Child(p) == n {
+			t.dropName(p)
+		}
+	}
+	return nil
 }
 
 // renamed makes the tables follow a rename. Both directories must be pinned.

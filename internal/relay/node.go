@@ -113,13 +113,19 @@ func (t *task) insist(op wire.Op, n state.NodeRef, body []byte) ([]byte, error) 
 	return reply, err
 }
 
-// probe returns the attributes of what has a name, without keeping a reference.
+// probe returns the attributes of what has a name. A reference that no node can take is given back only
+// once the mount is quiet: go-fuse can lose track of a file whose FORGET races a LOOKUP.
 func (t *task) probe(p state.Place) (wire.Attr, error) {
 	entry, err := t.lookUp(p)
-	if err == nil {
-		t.s.forget(entry.Node, 1)
+	if err != nil {
+		return wire.Attr{}, err
 	}
-	return entry.Attr, err
+	if n := t.st.ByDaemonID(entry.Node); n != 0 {
+		t.countDaemonLookup(n)
+	} else {
+		t.s.probed = append(t.s.probed, entry.Node)
+	}
+	return entry.Attr, nil
 }
 
 // find serves LOOKUP.

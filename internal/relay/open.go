@@ -30,7 +30,7 @@ func (t *task) openLatched(n state.NodeRef) error {
 	if t.st.Crowded() {
 		return unix.ENFILE
 	}
-	if q.Op == wire.OpOpen && node.Link == 0 && node.File == 0 {
+	if q.Op == wire.OpOpen && node.Link == 0 && (node.File == 0 || !t.inService(node.File)) {
 		return unix.ESTALE // it lost its name meanwhile, so the kernel looks the path up again
 	}
 	t.s.opening[n]++

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -27,6 +28,9 @@ func (t *task) replay(n state.NodeRef, h state.HandleRef) error {
 		}
 	}
 	t.st.Handles.Edit(h).First = file.Head
+	if t.st.Files.Edit(handle.File).WrittenAt = time.Now().UnixNano(); settled(file) {
+		file.ClosedAt = 0 // it is being written again
+	}
 	t.st.FlagHandle(h, state.Pending|unflushed, 0)
 
 	err := t.rewind(n, h)
@@ -133,7 +137,8 @@ func (p *replayer) sendGathered() error {
 	in.Handle, in.Flags = p.st.Handles.At(p.handle).DaemonID, in.Flags&^unix.O_APPEND
 	for rest := p.data; len(rest) > 0; {
 		in.Size = uint32(len(rest))
-		body, err := p.sendAs(wire.InHeader{Op: wire.OpWrite, Caller: p.caller}, wire.Bytes(&in), rest)
+		e := effect{content: true, size: in.Offset + uint64(in.Size), bytes: uint64(in.Size)}
+		body, err := p.sendAs(wire.InHeader{Op: wire.OpWrite, Caller: p.caller}, e, wire.Bytes(&in), rest)
 		if err != nil {
 			return err
 		}
@@ -160,7 +165,7 @@ func (p *replayer) send(msg *message) error {
 		wire.Put(msg.Body, in)
 	default:
 	}
-	_, err := p.sendAs(msg.InHeader, msg.Body, nil)
+	_, err := p.sendAs(msg.InHeader, effectOf(msg), msg.Body, nil)
 	// A change of owner or attribute may well refuse to be made twice.
 	if !altersContent(msg) && (denied(err) || errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENODATA)) {
 		return nil
@@ -168,9 +173,11 @@ func (p *replayer) send(msg *message) error {
 	return err
 }
 
-func (p *replayer) sendAs(header wire.InHeader, fixed, rest []byte) ([]byte, error) {
-	header.Unique, header.Node = p.s.nextUnique(), p.st.DaemonID(p.node)
-	body, err := p.roundTrip(header, fixed, rest)
+func (p *replayer) sendAs(header wire.InHeader, e effect, fixed, rest []byte) ([]byte, error) {
+	body, err := p.mending(p.node, p.handle, e, func() ([]byte, error) {
+		header.Unique, header.Node = p.s.nextUnique(), p.st.DaemonID(p.node)
+		return p.roundTrip(header, fixed, rest)
+	})
 	if err == nil {
 		p.crash(CrashDuringReplay)
 	}

@@ -41,9 +41,12 @@ func (t *task) restore(n state.NodeRef) error {
 	err := t.rebuild(n, f)
 	t.who = caller
 	if gone(err) && !t.st.Bound(n) {
+		if settled(file) {
+			t.clean(f)
+		}
 		if file.Flags&state.Dirty != 0 {
 			t.loseAs(path, f, "it was removed or replaced in the store")
-		} else if file.Flags&state.Hidden == 0 {
+		} else if file.Flags&state.Hidden == 0 && t.inService(f) {
 			t.config.Log.Warn("an open file was removed or replaced in the store, and gives ESTALE", "file", path)
 		}
 		err = nil
@@ -54,8 +57,21 @@ func (t *task) restore(n state.NodeRef) error {
 	return err
 }
 
+// inService reports whether an application still has a file open.
+func (r *Relay) inService(f state.FileRef) bool {
+	for _, handle := range r.st.HandlesOf(f) {
+		if handle.Flags&state.Closing == 0 {
+			return true
+		}
+	}
+	return false
+}
+
 func (t *task) rebuild(n state.NodeRef, f state.FileRef) error {
 	file := t.st.Files.At(f)
+	if err := t.dropSuperseded(n); err != nil {
+		return err
+	}
 	var writer state.HandleRef
 	if file.Flags&state.Dirty != 0 {
 		if writer = t.writerOf(f); writer == 0 {
@@ -76,7 +92,7 @@ func (t *task) rebuild(n state.NodeRef, f state.FileRef) error {
 	if err := t.retakeLocks(n, f); err != nil {
 		return err
 	}
-	if file.Flags&state.Dirty != 0 {
+	if writer != 0 && file.Flags&state.Dirty != 0 {
 		if err := t.replay(n, writer); err != nil {
 			return err
 		}

@@ -36,6 +36,12 @@ type session struct {
 	doubtful map[state.NodeRef]bool // nodes with a change that the last daemon had in hand
 	closing  map[state.HandleRef]bool
 	listings map[state.HandleRef]*listing
+	coverage map[state.NodeRef]*coverage
+	// lingering says that some closed file may still have a journal, and crowdedAt
+	// is the tick before which such journals last had to make room.
+	lingering          bool
+	readyAt, crowdedAt time.Duration
+	probed             []uint64 // the daemon's IDs of nodes that we have looked up and not kept
 }
 
 // call is a message that the daemon has yet to answer.
@@ -72,6 +78,7 @@ func (r *Relay) attach(d Daemon) {
 		Daemon: d, fd: fd, calls: map[uint64]call{}, latches: map[latchKey]latch{},
 		changing: map[state.NodeRef]int{}, opening: map[state.NodeRef]int{}, doubtful: map[state.NodeRef]bool{},
 		closing: map[state.HandleRef]bool{}, listings: map[state.HandleRef]*listing{},
+		coverage: map[state.NodeRef]*coverage{},
 	}
 	if err != nil {
 		r.sever("its socket is unusable: " + err.Error())

@@ -105,6 +105,9 @@ func (t *task) settle() error {
 		done, err = t.exchanged(from, to)
 	} else {
 		done, err = t.hasLeft(from)
+		if err == nil && !done && to.Parent != 0 {
+			done, err = t.finishFolderRename(from, to)
+		}
 	}
 	switch {
 	case err != nil:
@@ -189,12 +192,7 @@ func (t *task) madeAlready(p state.Place, want uint16) (entry wire.EntryOut, don
 // keepDirectory removes a directory that a daemon died halfway through making. One
 // that cannot be listed is such a one, and RMDIR removes nothing that has entries.
 func (t *task) keepDirectory(p state.Place, daemonID uint64) (kept bool, err error) {
-	body, err := t.call(wire.OpOpendir, daemonID, wire.Encode(wire.OpenIn{Flags: unix.O_DIRECTORY}), nil)
-	if err == nil {
-		handle := wire.Get[wire.OpenOut](body).Handle
-		_, err = t.call(wire.OpReaddir, daemonID, wire.Encode(wire.IOIn{Handle: handle, Size: listingBatch}), nil)
-		_, _ = t.call(wire.OpReleasedir, daemonID, wire.Encode(wire.ReleaseIn{Handle: handle}), nil)
-	}
+	_, err = t.namesIn(daemonID)
 	if errors.Is(err, unix.EIO) || gone(err) {
 		if _, err := t.call(wire.OpRmdir, t.st.DaemonID(p.Parent), nil, wire.AppendNames(nil, p.Name)); err == nil {
 			return false, nil

@@ -47,6 +47,11 @@ type File struct {
 	Journal Stream
 	// Head and Tail bound the changes that are not durable.
 	Head, Tail Mark
+	// Closed is where the journal stood when nothing last had the file open, and
+	// ClosedAt the monotonic time of that, or zero. WrittenAt is the wall-clock time
+	// just before the last change to its content.
+	Closed              Mark
+	ClosedAt, WrittenAt int64
 	// Emptied is the position of the last truncation to nothing.
 	Emptied uint64
 	// MinSize and MaxSize bound the size that the store can have after a crash.

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -60,6 +61,8 @@ type Mount struct {
 	// DownSince is the monotonic time at which service stopped, or zero. DownWall is
 	// the wall-clock time at which it last stopped. Both are in nanoseconds.
 	DownSince, DownWall int64
+	// Born is the wall-clock time just before the first daemon started.
+	Born int64
 	// RootIno is the root's inode number as the first daemon gave it.
 	RootIno uint64
 	// Epoch names the current run of the daemon. Bindings of other epochs are void.
@@ -155,6 +158,7 @@ func format(f *os.File, p preamble) error {
 	m := shm.At[Mount](arena, l.mount)
 	_, _ = rand.Read(m.Key[:]) // never fails
 	_, _ = rand.Read(m.Tag[:])
+	m.Born = time.Now().UnixNano()
 	shm.OpenTable[NodeRef, Node](arena, l.nodes, maxNodes).Add(Node{Lookups: 1, Type: unix.S_IFDIR})
 	m.Intake = shm.OpenTable[BufferRef, struct{}](arena, l.buffers, maxBuffers).Add(struct{}{})
 	arena.Commit()

@@ -55,6 +55,9 @@ func (s *Store) Usage() (memory, spill int64) {
 	return int64(s.memory.Len()) * ChunkSize, spill
 }
 
+// FitsInMemory reports whether memory has room for a number of bytes.
+func (s *Store) FitsInMemory(bytes int) bool { return bytes <= s.memory.Room()*ChunkSize }
+
 func (s *Store) table(c chunkRef) shm.Table[chunkRef, chunk] {
 	if c&spilled != 0 {
 		return s.spill
@@ -82,7 +85,7 @@ func (s *Store) Append(st *Stream, record []byte) error {
 		if s.spillFile == nil || lengthSize+len(record)+s.sealer.Overhead() > room+(s.memory.Room()+s.spill.Room())*ChunkSize {
 			return ErrFull
 		}
-		s.scratch = s.sealer.Seal(append(s.scratch[:0], 0, 0, 0, 0), nil, record, positionTag(st.Tail))
+		s.scratch = s.sealer.Seal(append(s.scratch[:0], 0, 0, 0, 0), nil, record, positionTag(st.Tail)) //nolint:gosec // the sealer draws its own random nonce
 		binary.NativeEndian.PutUint32(s.scratch, uint32(len(s.scratch)-lengthSize)|sealedFlag)
 		return s.write(shm.Edit(s.arena, st), s.scratch)
 	}
