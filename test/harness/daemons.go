@@ -103,11 +103,12 @@ func Rclone() Daemon {
 	return Daemon{Name: "rclone", Tools: []string{"rclone", "fusermount3"}, Writes: SequentialWrites, Configure: rclone()}
 }
 
-// RcloneCached is rclone with its write cache, which uploads a while after a close.
+// RcloneCached is rclone with its write cache, which uploads 5 s after a close or a
+// start. A much shorter delay lets an upload race a rename, which rclone 1.60 gets wrong.
 func RcloneCached() Daemon {
 	return Daemon{
 		Name: "rclone-cached", Tools: []string{"rclone", "fusermount3"},
-		Configure: rclone("--vfs-cache-mode", "writes", "--vfs-write-back", "100ms"),
+		Configure: rclone("--vfs-cache-mode", "writes"),
 	}
 }
 
