@@ -39,11 +39,15 @@ func kept(t *testing.T, daemon harness.Daemon, seed harness.Tree, flags ...strin
 	return newScene(t, daemon, seed, harness.Options{Flags: flags})
 }
 
-// acrossKills plays a scenario for each daemon and each role that can die.
+// acrossKills plays a scenario for each daemon and each role that can die. What a
+// holder's death adds to a relay's does not depend on the daemon, so it is played once.
 func acrossKills(t *testing.T, daemons []harness.Daemon, seed harness.Tree, play func(scene)) {
 	t.Helper()
-	for _, daemon := range daemons {
+	for i, daemon := range daemons {
 		for _, role := range harness.Roles() {
+			if role == harness.RoleHolder && i > 0 {
+				continue
+			}
 			t.Run(daemon.Name+"/"+string(role), func(t *testing.T) {
 				s := kept(t, daemon, seed)
 				s.victim = role
