@@ -38,15 +38,13 @@ func (h *holder) beginEnding(deadline instant) {
 	go func() {
 		h.turn <- struct{}{}
 		err := h.drain()
+		loss := h.loss()
 		if err == nil {
 			err = h.dismiss()
 		}
 		h.stopProcesses()
 		h.output.finish()
-		if hand, _ := h.snapshot(); hand.Loss != "" {
-			err = errors.Join(err, errors.New(hand.Loss))
-		}
-		if err != nil {
+		if err = errors.Join(err, loss); err != nil {
 			err = fmt.Errorf("%s is unmounted, but %w", h.mountpoint, err)
 		}
 		h.conclude(err)
@@ -117,6 +115,18 @@ func (h *holder) drain() error {
 			time.Sleep(endingTick)
 		}
 	}
+}
+
+// loss reports the writes that the relay gave up on while draining.
+func (h *holder) loss() error {
+	hand, _ := h.snapshot()
+	if hand.Loss == "" {
+		return nil
+	}
+	if files := h.status().Files; len(files) > 0 {
+		return fmt.Errorf("%s: %s", hand.Loss, describeFiles(files))
+	}
+	return errors.New(hand.Loss)
 }
 
 // dismiss tells the daemon that the mount is gone, and waits for its processes to exit. A

@@ -69,6 +69,8 @@ type holder struct {
 	// onTrial says that an old holder is waiting to hear whether this one serves.
 	onTrial   bool
 	upgrading bool
+	// withdrawing says that a forced unmount is syncing and detaching the mount.
+	withdrawing bool
 	// closing says that a goroutine is bringing the holder to its end.
 	closing bool
 	// mounting says that the real mount is being made.

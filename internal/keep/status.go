@@ -77,7 +77,7 @@ func (h *holder) describe() *view {
 
 func (h *holder) state() State {
 	switch {
-	case h.closing:
+	case h.closing, h.withdrawing:
 		return Unmounting
 	case h.upgrading:
 		return Upgrading
@@ -102,6 +102,8 @@ func (h *holder) status() Status {
 		}
 	}
 	status := h.view.Load().status
+	// What is shown here must not be unknown to the next holder, or restarts could fail to rise.
+	h.bulletins.flush(relayPatience / 10)
 	if status.State == Serving && !inner.Serving {
 		status.State = Recovering
 	}

@@ -86,8 +86,10 @@ func (h *holder) withdraw(force bool, deadline instant) error {
 		return err
 	case hand.EndBy != 0:
 	case force:
+		h.update(func() { h.withdrawing = true })
+		defer h.update(func() { h.withdrawing = false })
 		if where == visible {
-			h.syncMount(files.executable, min(helperPatience, -deadline.elapsed()))
+			h.syncMount(files.executable, min(helperPatience, -deadline.elapsed()/2))
 			err = h.detach()
 		}
 	case where == covered:

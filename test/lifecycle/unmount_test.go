@@ -64,8 +64,8 @@ func TestUnmountRefusesABusyMount(t *testing.T) {
 }
 
 func TestUnmountWhileTheDaemonIsDown(t *testing.T) {
-	down := func(t *testing.T) (*harness.Mount, func()) {
-		m := harness.Kept(t, breakable(harness.Dummyfs()), "--give-up", "300ms")
+	down := func(t *testing.T, flags ...string) (*harness.Mount, func()) {
+		m := harness.Kept(t, breakable(harness.Dummyfs()), flags...)
 		writeAndHold(t, m.Path("pending"), []byte("data"))
 		return m, breakDaemon(t, m)
 	}
@@ -82,6 +82,12 @@ func TestUnmountWhileTheDaemonIsDown(t *testing.T) {
 	t.Run("names what is lost at the timeout", func(t *testing.T) {
 		m, _ := down(t)
 		wantRefusal(t, m, []string{"unmount", "--force", "--timeout", "1s"}, "did not store", "pending")
+		wantExit(t, m.Foreground, 1)
+		wantGone(t, m)
+	})
+	t.Run("names what is lost once the relay has given up", func(t *testing.T) {
+		m, _ := down(t, "--give-up", "300ms")
+		wantRefusal(t, m, []string{"unmount", "--force"}, "pending (4 bytes)")
 		wantExit(t, m.Foreground, 1)
 		wantGone(t, m)
 	})
@@ -141,7 +147,7 @@ func TestUnmountNamesTheUploadsLeftAtItsTimeout(t *testing.T) {
 	harness.Check(t, harness.WriteFile(m.Path("report.pdf"), []byte("data")))
 	// The first asks for ten minutes, and the second cuts that short.
 	m.Foreground.Signal(syscall.SIGTERM)
-	must(m.Await(func(s harness.Status) bool { return s.State == harness.Unmounting }))(t)
+	must(m.Await(func(s harness.Status) bool { return s.State == harness.Unmounting && !harness.Mounted(m.Dir) }))(t)
 	wantRefusal(t, m, []string{"unmount", "--force", "--timeout", "500ms"}, "has not uploaded report.pdf")
 	wantExit(t, m.Foreground, 1)
 	wantGone(t, m)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -195,6 +196,17 @@ func TestUpgradeRefusesWhileWritesAreUnprotected(t *testing.T) {
 	wantStored(t, m, "large", data)
 }
 
+func TestUpgradeDoesNotStrandUploads(t *testing.T) {
+	m := harness.Kept(t, slowUploads("1h"))
+	harness.Check(t, harness.WriteFile(m.Path("file"), []byte("data")))
+	must(m.Await(func(s harness.Status) bool { return len(s.Files) == 0 }))(t)
+	result, _ := upgradeWith(belay(t), m, slices.Concat(m.Store.Argv, []string{"--cache-dir", filepath.Join(m.Store.Home, "other")})...)
+	wantOneMessage(t, result, "has not uploaded file")
+	must(upgradeWith(belay(t), m, slices.Concat(m.Store.Argv, []string{"--vfs-write-back", "100ms"})...))(t)
+	harness.Check(t, m.Unmount())
+	wantStored(t, m, "file", []byte("data"))
+}
+
 // buildOfAnotherVersion builds belay as it will be once the hand-over has changed.
 func buildOfAnotherVersion(t *testing.T) string {
 	t.Helper()
@@ -224,6 +236,28 @@ func TestUpgradeRefusesAnUnknownVersion(t *testing.T) {
 		wantOneMessage(t, result, "cannot take over", "version")
 		if after := must(m.Status())(t); after.DaemonPID != before.DaemonPID || after.RelayPID != before.RelayPID {
 			t.Errorf("the status went from %+v to %+v", before, after)
+		}
+	})
+}
+
+// An upgrade has two holders and two relays in turn, and hands over in several steps. The kills
+// are spread over its length, and whether it succeeds is left open.
+func TestKillsAtAnyMomentOfAnUpgrade(t *testing.T) {
+	m := harness.Kept(t, harness.Dummyfs())
+	random := rand.New(rand.NewPCG(uint64(must(harness.EnvInt("BELAY_SEED", 1))(t)), 0))
+	underLoad(t, m, func() {
+		began := time.Now()
+		must(control(m, "upgrade"))(t)
+		length := time.Since(began)
+		for range must(harness.EnvInt("BELAY_KILLS", 40))(t) {
+			upgrade := launchControl(t, m, "upgrade")
+			time.Sleep(time.Duration(random.Int64N(int64(length))))
+			victims := slices.DeleteFunc(m.Processes(), func(pid int) bool { return pid == m.Foreground.PID })
+			if len(victims) > 0 {
+				_ = syscall.Kill(victims[random.IntN(len(victims))], syscall.SIGKILL) // It may have ended by itself.
+			}
+			must(upgrade.Wait(harness.Patience))(t)
+			must(m.Await(harness.Status.Whole))(t)
 		}
 	})
 }

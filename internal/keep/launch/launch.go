@@ -55,7 +55,8 @@ type Config struct {
 // Request is a daemon's attempt to mount.
 type Request struct {
 	Options fusemount.Options
-	// Program is the name of the program that wants to mount, behind any wrapper script.
+	// PID is the process or thread that wants to mount, behind any script, and Program its name.
+	PID     int
 	Program string
 }
 

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -17,6 +18,9 @@ import (
 )
 
 const probeName = "probe-daemon"
+
+// theReaper serves every run of the tests: two reapers would take each other's children.
+var theReaper = sync.OnceValues(func() (*proc.Reaper, error) { return proc.NewReaper(func(proc.Exit) {}) })
 
 func TestMain(m *testing.M) {
 	if os.Args[0] != probeName {
@@ -57,7 +61,7 @@ func probe(decoy string) error {
 }
 
 func TestDaemonGetsTheSocketInPlaceOfItsDevice(t *testing.T) {
-	reaper, reaperErr := proc.NewReaper(func(proc.Exit) {})
+	reaper, reaperErr := theReaper()
 	self, selfErr := os.Executable()
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err := errors.Join(reaperErr, selfErr, err); err != nil {

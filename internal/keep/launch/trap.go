@@ -111,7 +111,8 @@ func (t *trap) mount(listener int, call notification) (*Request, error) {
 	if err := os.WriteFile(filepath.Join(t.decoy, pollProbeName), nil, 0o600); err != nil {
 		return nil, fmt.Errorf("prepare the decoy: %w", err)
 	}
-	request := &Request{Options: options, Program: programName(pid)}
+	request := &Request{Options: options}
+	request.PID, request.Program = principal(pid)
 	// This fails if the caller has died, so what was read above was not a stranger's.
 	err = ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, &injection{
 		id: call.id, flags: unix.SECCOMP_ADDFD_FLAG_SETFD,
@@ -172,15 +173,15 @@ func readStrings(pid int, addresses ...uint64) ([]string, error) {
 	return texts, nil
 }
 
-// programName names the program that pid mounts for: its own, or its parent's if it is a fusermount.
-func programName(pid int) string {
+// principal names the process that pid mounts for: itself, or its parent if it is a fusermount.
+func principal(pid int) (int, string) {
 	// The kernel cuts names short, and "mergerfs-fuserm" is all that is left of one.
 	if process, err := proc.Inspect(pid); err == nil && strings.Contains(process.Name, "fuserm") {
 		pid = process.Parent
 	}
 	path, err := os.Readlink(proc.Path(pid, "exe"))
 	if err != nil {
-		return ""
+		return pid, ""
 	}
-	return filepath.Base(path)
+	return pid, filepath.Base(path)
 }

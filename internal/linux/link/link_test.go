@@ -82,7 +82,7 @@ func FuzzAssemble(f *testing.F) {
 	f.Add([]byte("so far"), []byte{version, lastPacket, 'x'})
 	f.Add([]byte{}, []byte{version})
 	f.Fuzz(func(t *testing.T, body, packet []byte) {
-		whole, done, err := assemble(body, packet)
+		whole, done, err := assemble(bytes.Clone(body), packet) // The fuzzer's slices may share memory.
 		if err != nil && done || err == nil && !bytes.HasSuffix(whole, packet[headerSize:]) {
 			t.Errorf("got %q, %v, %v", whole, done, err)
 		}

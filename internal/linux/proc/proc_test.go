@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -34,9 +35,11 @@ func FuzzParseStat(f *testing.F) {
 	})
 }
 
-// A process has one reaper, so its scenarios share a test.
+// theReaper serves every run of the tests: two reapers would take each other's children.
+var theReaper = sync.OnceValues(func() (*Reaper, error) { return NewReaper(func(Exit) {}) })
+
 func TestReaper(t *testing.T) {
-	reaper, err := NewReaper(func(Exit) {})
+	reaper, err := theReaper()
 	if err != nil {
 		t.Fatal(err)
 	}
