@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -105,8 +106,7 @@ func (t *task) createOnce(place state.Place, in wire.CreateIn) (n state.NodeRef,
 		}
 	}
 	if !done {
-		fixed, rest := t.req.Split()
-		body, err := t.apply(place.Parent, fixed, rest)
+		body, err := t.applyCreate(place, in)
 		if err != nil {
 			return 0, entry, out, err
 		}
@@ -120,6 +120,22 @@ func (t *task) createOnce(place state.Place, in wire.CreateIn) (n state.NodeRef,
 		t.spawnRetire(n)
 	}
 	return n, entry, out, err
+}
+
+// applyCreate sends CREATE. A daemon that died halfway through it may say that the
+// file exists although it has no such name, and then O_EXCL has nothing to protect.
+func (t *task) applyCreate(place state.Place, in wire.CreateIn) ([]byte, error) {
+	repeated := t.req.Phase == state.Sent
+	fixed, rest := t.req.Split()
+	body, failure := t.apply(place.Parent, fixed, rest)
+	if !repeated || !errors.Is(failure, unix.EEXIST) {
+		return body, failure
+	}
+	if _, err := t.probe(place); !gone(err) {
+		return nil, cmp.Or(err, failure)
+	}
+	in.Flags = in.Flags&^unix.O_EXCL | unix.O_TRUNC
+	return t.apply(place.Parent, wire.Bytes(&in), rest)
 }
 
 func (t *task) addHandle(n state.NodeRef, flags uint32, daemonID uint64, implicit bool) state.HandleRef {

@@ -80,22 +80,22 @@ func (t *task) rewind(n state.NodeRef, h state.HandleRef) error {
 	return err
 }
 
-// replayer sends a journal's entries, joining writes that follow each other.
+// replayer sends a journal's entries, with runs of writes and truncations merged.
 type replayer struct {
 	*task
 	node   state.NodeRef
 	handle state.HandleRef
 
-	head   wire.IOIn // of the write being gathered
+	draft  draft
+	head   wire.IOIn // of a write in the draft
 	caller wire.Caller
-	data   []byte
 }
 
 func (p *replayer) run(file *state.File) error {
 	for reader := p.st.Journal.Read(&file.Journal); ; {
 		entry, position, err := reader.Next()
 		if errors.Is(err, io.EOF) {
-			return p.sendGathered()
+			return p.sendDraft()
 		}
 		var msg message
 		if err == nil {
@@ -105,10 +105,10 @@ func (p *replayer) run(file *state.File) error {
 		case err != nil:
 			return fmt.Errorf("%w: %w", errDamaged, err)
 		case msg.Op == wire.OpWrite && position < file.Emptied:
-		case msg.Op == wire.OpWrite:
-			err = p.gather(&msg)
+		case msg.Op == wire.OpWrite, onlyTruncates(&msg):
+			err = p.add(&msg)
 		default:
-			if err = p.sendGathered(); err == nil {
+			if err = p.sendDraft(); err == nil {
 				err = p.send(&msg)
 			}
 		}
@@ -118,27 +118,63 @@ func (p *replayer) run(file *state.File) error {
 	}
 }
 
-func (p *replayer) gather(msg *message) error {
-	in := wire.Get[wire.IOIn](msg.Body)
-	_, data := msg.Split()
-	follows := in.Offset == p.head.Offset+uint64(len(p.data)) && in.IOFlags == p.head.IOFlags && msg.UID == p.caller.UID
-	if len(p.data) == 0 || !follows || len(p.data)+len(data) > int(p.st.Mount.Agreed.MaxWrite) {
-		if err := p.sendGathered(); err != nil {
+func onlyTruncates(msg *message) bool {
+	return effectOf(msg).truncates && wire.Get[wire.SetattrIn](msg.Body).Valid&(wire.SetMode|wire.SetOwner) == 0
+}
+
+func (p *replayer) add(msg *message) error {
+	if p.draft.full() {
+		if err := p.sendDraft(); err != nil {
 			return err
 		}
-		p.head, p.caller = in, msg.Caller
 	}
-	p.data = append(p.data, data...)
+	// Mapped pages are written in nobody's name.
+	if p.draft.empty() || msg.PID != 0 {
+		p.caller = msg.Caller
+	}
+	if msg.Op == wire.OpSetattr {
+		p.draft.truncate(effectOf(msg).size)
+		return nil
+	}
+	_, data := msg.Split()
+	p.head = wire.Get[wire.IOIn](msg.Body)
+	p.draft.write(p.head.Offset, data)
 	return nil
 }
 
-func (p *replayer) sendGathered() error {
+func (p *replayer) sendDraft() error {
+	d := p.draft
+	p.draft = draft{}
+	if d.truncated {
+		if err := p.truncate(d.least); err != nil {
+			return err
+		}
+	}
+	size := d.least
+	for offset, data := range d.runs(int(p.st.Mount.Agreed.MaxWrite)) {
+		if err := p.writeAt(offset, data); err != nil {
+			return err
+		}
+		size = max(size, offset+uint64(len(data)))
+	}
+	if d.truncated && size != d.size {
+		return p.truncate(d.size)
+	}
+	return nil
+}
+
+func (p *replayer) truncate(size uint64) error {
+	in := wire.SetattrIn{Valid: wire.SetSize, Size: size}
+	return p.send(&message{InHeader: wire.InHeader{Op: wire.OpSetattr, Caller: p.caller}, Body: wire.Bytes(&in)})
+}
+
+func (p *replayer) writeAt(offset uint64, data []byte) error {
 	in := p.head
-	in.Handle, in.Flags = p.st.Handles.At(p.handle).DaemonID, in.Flags&^unix.O_APPEND
-	for rest := p.data; len(rest) > 0; {
-		in.Size = uint32(len(rest))
+	in.Handle, in.Offset, in.Flags = p.st.Handles.At(p.handle).DaemonID, offset, in.Flags&^unix.O_APPEND
+	for len(data) > 0 {
+		in.Size = uint32(len(data))
 		e := effect{content: true, size: in.Offset + uint64(in.Size), bytes: uint64(in.Size)}
-		body, err := p.sendAs(wire.InHeader{Op: wire.OpWrite, Caller: p.caller}, e, wire.Bytes(&in), rest)
+		body, err := p.sendAs(wire.InHeader{Op: wire.OpWrite, Caller: p.caller}, e, wire.Bytes(&in), data)
 		if err != nil {
 			return err
 		}
@@ -146,9 +182,8 @@ func (p *replayer) sendGathered() error {
 		if written == 0 {
 			return io.ErrShortWrite
 		}
-		rest, in.Offset = rest[written:], in.Offset+written
+		data, in.Offset = data[written:], in.Offset+written
 	}
-	p.data = p.data[:0]
 	return nil
 }
 

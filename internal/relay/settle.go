@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -113,6 +114,11 @@ func (t *task) settle() error {
 	case err != nil:
 		return err
 	case !done:
+		if q.Op == wire.OpRmdir {
+			if _, err := t.mendDirectory(from, wire.MkdirIn{Mode: 0o700}); err != nil {
+				return err
+			}
+		}
 		t.setPhase(state.Waiting)
 		return nil
 	case to.Parent != 0:
@@ -181,7 +187,12 @@ func (t *task) madeAlready(p state.Place, want uint16) (entry wire.EntryOut, don
 	}
 	done = fileType(entry.Attr) == want && (want != unix.S_IFREG || t.req.Op == wire.OpLink || entry.Attr.Size == 0)
 	if done && want == unix.S_IFDIR {
-		done, err = t.keepDirectory(p, entry.Node)
+		var replaced bool
+		if replaced, err = t.mendDirectory(p, wire.Get[wire.MkdirIn](t.req.Body)); replaced {
+			t.s.probed = append(t.s.probed, entry.Node)
+			entry, err = t.lookUp(p)
+			return entry, err == nil, err
+		}
 	}
 	if !done || err != nil {
 		t.s.forget(entry.Node, 1)
@@ -189,17 +200,34 @@ func (t *task) madeAlready(p state.Place, want uint16) (entry wire.EntryOut, don
 	return entry, done, err
 }
 
-// keepDirectory removes a directory that a daemon died halfway through making. One
-// that cannot be listed is such a one, and RMDIR removes nothing that has entries.
-func (t *task) keepDirectory(p state.Place, daemonID uint64) (kept bool, err error) {
-	_, err = t.namesIn(daemonID)
-	if errors.Is(err, unix.EIO) || gone(err) {
-		if _, err := t.call(wire.OpRmdir, t.st.DaemonID(p.Parent), nil, wire.AppendNames(nil, p.Name)); err == nil {
-			return false, nil
-		}
-	}
+// mendDirectory replaces a directory that a daemon died halfway through making or
+// removing, which is one that cannot be listed. The daemon may not remove such a one,
+// but it lets a sound directory be renamed over it, and only if it is empty.
+// mendDirectory fails only if the daemon dies.
+func (t *task) mendDirectory(p state.Place, mode wire.MkdirIn) (replaced bool, err error) {
+	replaced = t.replaceBroken(t.st.DaemonID(p.Parent), p.Name, t.prefix+strconv.FormatUint(t.req.Seq, 16), mode)
 	if t.s.severed {
 		return false, errSevered
 	}
-	return true, nil
+	return replaced, nil
+}
+
+func (t *task) replaceBroken(parent uint64, name, spare string, mode wire.MkdirIn) bool {
+	entry, err := t.peek(parent, name)
+	if err != nil {
+		return false
+	}
+	if _, err := t.namesIn(entry.Node); !errors.Is(err, unix.EIO) && !gone(err) {
+		return false
+	}
+	body, err := t.call(wire.OpMkdir, parent, wire.Encode(mode, spare), nil)
+	if err == nil {
+		t.s.probed = append(t.s.probed, wire.Get[wire.EntryOut](body).Node)
+	} else if errors.Is(err, unix.EEXIST) { // another daemon died here too
+		t.replaceBroken(parent, spare, spare+"x", mode)
+	}
+	if _, err = t.call(wire.OpRename, parent, wire.Encode(parent, spare, name), nil); err != nil {
+		_, _ = t.call(wire.OpRmdir, parent, nil, wire.AppendNames(nil, spare))
+	}
+	return err == nil
 }

@@ -85,6 +85,7 @@ type SetattrIn struct {
 // Bits of SetattrIn.Valid.
 const (
 	SetMode      = 1 << 0
+	SetOwner     = 3 << 1
 	SetSize      = 1 << 3
 	SetHandle    = 1 << 6
 	SetLockOwner = 1 << 9
