@@ -199,7 +199,7 @@ func TestUpgradeRefusesWhileWritesAreUnprotected(t *testing.T) {
 func TestUpgradeDoesNotStrandUploads(t *testing.T) {
 	m := harness.Kept(t, slowUploads("1h"))
 	harness.Check(t, harness.WriteFile(m.Path("file"), []byte("data")))
-	must(m.Await(func(s harness.Status) bool { return len(s.Files) == 0 }))(t)
+	must(m.Await(func(s harness.Status) bool { return s.Handles == 0 }))(t)
 	result, _ := upgradeWith(belay(t), m, slices.Concat(m.Store.Argv, []string{"--cache-dir", filepath.Join(m.Store.Home, "other")})...)
 	wantOneMessage(t, result, "has not uploaded file")
 	must(upgradeWith(belay(t), m, slices.Concat(m.Store.Argv, []string{"--vfs-write-back", "100ms"})...))(t)
