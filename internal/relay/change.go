@@ -87,17 +87,39 @@ func (t *task) widen(n state.NodeRef, e effect) {
 	}
 }
 
+// awaitTurn waits until no earlier change can land on top of one that is made now.
+// The kernel sees to that, except for a change whose caller was killed.
+func (t *task) awaitTurn(n state.NodeRef) error {
+	stray := func() bool {
+		for _, q := range t.requests {
+			if q.Abandoned && q.daemonUnique != 0 && q.Node == t.st.Nodes.ID(n) && altersContent(&q.message) {
+				return true
+			}
+		}
+		return false
+	}
+	for t.s.changing[n] != 0 && stray() {
+		if err := t.sleep(); err != nil {
+			return err
+		}
+	}
+	return t.storeOtherLinks(n)
+}
+
 // alter serves WRITE, SETATTR and FALLOCATE. Each has the same result when repeated,
 // since a handle that may repeat a write is opened again without O_APPEND.
 func (t *task) alter(n state.NodeRef, h state.HandleRef) error {
 	q := t.req
-	e := effectOf(&q.message)
-	if e.content {
-		if err := t.storeOtherLinks(n); err != nil {
+	if altersContent(&q.message) {
+		if err := t.awaitTurn(n); err != nil {
 			return err
 		}
-		t.makeRoom(e.bytes)
+		if err := t.placeAppend(n, h); err != nil {
+			return err
+		}
 	}
+	e := effectOf(&q.message)
+	t.makeRoom(e.bytes)
 	t.beginChange(n, e)
 	fixed, rest := t.translated(h)
 	body, err := t.applyChange(n, h, e, fixed, rest)
@@ -182,7 +204,7 @@ func (t *task) copyRange(from state.NodeRef, source state.HandleRef) error {
 	if err := t.reachFor(to, q.otherHandle, true); err != nil {
 		return err
 	}
-	if err := t.storeOtherLinks(to); err != nil {
+	if err := t.awaitTurn(to); err != nil {
 		return err
 	}
 	defer t.endChange(t.beginChange(to, effect{content: true, size: in.ToOffset + in.Length}))

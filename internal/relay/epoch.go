@@ -136,7 +136,7 @@ func (r *Relay) beginDrain() {
 		if q.Op == wire.OpSetlkw {
 			r.forwardInterrupt(q)
 		}
-		if r.device.ended || !q.active || q.Op == wire.OpSetlkw {
+		if q.Op != wire.OpInit && (r.device.ended || !q.active || q.Op == wire.OpSetlkw) {
 			r.refuse(q, unix.EIO)
 		}
 	}
@@ -168,7 +168,7 @@ func (r *Relay) continueDrain() {
 	r.drain = reached
 	var reason string
 	if lost := unstored + int(r.st.Mount.Abandoned); lost > 0 {
-		reason = fmt.Sprintf("the last writes to %d files could not be stored; the log names them", lost)
+		reason = fmt.Sprintf("the last writes to %d file(s) could not be stored; see the log", lost)
 	}
 	for _, file := range r.filesAtRisk() {
 		r.config.Log.Error("the mount is ending with writes that the daemon has not stored", "file", file.Path, "bytes", file.Bytes)

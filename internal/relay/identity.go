@@ -113,6 +113,9 @@ func (t *task) present(n state.NodeRef, attr wire.Attr) wire.Attr {
 		shm.Set(t.st.Arena, &node.Ino, attr.Ino)
 	}
 	attr.Ino = node.Ino
+	if !t.restored(n) && t.st.Files.At(node.File).Flags&state.Dirty != 0 {
+		attr.Size = node.Size // or the next append would land on writes that are yet to be replayed
+	}
 	if attr.Nlink > 0 && t.hidden(n) {
 		attr.Nlink--
 	}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/belay-storage/belay/internal/relay/shm"
 	"github.com/belay-storage/belay/internal/relay/state"
 	"github.com/belay-storage/belay/internal/relay/wire"
@@ -18,7 +20,7 @@ import (
 func (t *task) record(n state.NodeRef, h state.HandleRef, entry []byte, e effect) {
 	st := t.st
 	node := st.Nodes.At(n)
-	wasEmpty := node.Size == 0
+	fromStart := node.Size == 0 && e.bytes > 0 && e.size == e.bytes
 	if e.truncates || e.size > node.Size {
 		shm.Set(st.Arena, &node.Size, e.size)
 	}
@@ -36,16 +38,19 @@ func (t *task) record(n state.NodeRef, h state.HandleRef, entry []byte, e effect
 			return // a daemon holds nothing back for a file that nobody is writing
 		}
 		st.FlagFile(f, state.Dirty, 0)
-		if wasEmpty {
+		if fromStart {
 			st.FlagFile(f, state.Whole, 0)
 		}
 	}
-	at := file.Tail
+	at, staysSettled := file.Tail, h == 0 && settled(file)
 	if h != 0 && e.content {
 		t.markPending(h, at)
 	}
 	t.keep(f, entry)
 	st.Files.Edit(f).Tail = state.Mark{Position: file.Journal.Tail, Bytes: at.Bytes + e.bytes, Changes: at.Changes + 1}
+	if staysSettled {
+		file.Closed = file.Tail
+	}
 	t.risk.changed = true
 	switch {
 	case file.Flags&state.Unprotected != 0:
@@ -93,10 +98,18 @@ func (t *task) keep(f state.FileRef, entry []byte) {
 		err = t.st.Journal.Append(&file.Journal, entry)
 	}
 	if err != nil {
+		t.unprotect(f, err)
+	}
+}
+
+func (t *task) unprotect(f state.FileRef, reason error) {
+	file := t.st.Files.At(f)
+	if file.Flags&state.Unprotected == 0 {
 		t.st.FlagFile(f, state.Unprotected, 0)
 		t.st.Journal.Trim(&file.Journal, file.Journal.Tail)
+		t.risk.changed = true
 		t.config.Log.Warn("the journal cannot hold a file's writes; they will be lost if the daemon dies before it stores them",
-			"file", t.st.Path(file.Node), "reason", err)
+			"file", t.st.Path(file.Node), "reason", reason)
 	}
 }
 
@@ -126,10 +139,12 @@ func (r *Relay) writerOf(f state.FileRef) state.HandleRef {
 func (t *task) fsync(n state.NodeRef, h state.HandleRef) error {
 	before := t.st.Files.At(t.st.Handles.At(h).File).Tail
 	fixed, rest := t.translated(h)
-	if _, err := t.pass(n, fixed, rest); err != nil {
+	// After ENOSYS the kernel would stop sending FSYNC, and it could not report a loss.
+	if _, err := t.pass(n, fixed, rest); err == nil {
+		t.synced(h, before)
+	} else if !errors.Is(err, unix.ENOSYS) {
 		return err
 	}
-	t.synced(h, before)
 	t.answerAsIs(nil)
 	return nil
 }
@@ -178,7 +193,7 @@ func (t *task) store(n state.NodeRef) error {
 	// While the latch is held, no handle of the file is being closed.
 	defer t.latchAll(latchKey{kind: latchOpen, node: n})()
 	f := t.st.Nodes.At(n).File
-	if f == 0 {
+	if f == 0 || t.s.Traits.Durability != DurableAtFsync {
 		return nil
 	}
 	for h, handle := range t.st.HandlesOf(f) {

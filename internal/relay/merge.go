@@ -13,7 +13,7 @@ import (
 // at a time. It applies only if the new name did not exist before, and now both do.
 func (t *task) finishFolderRename(from, to state.Place) (done bool, err error) {
 	n := t.st.Child(from)
-	if n == 0 || !t.st.Nodes.At(n).IsDir() || t.st.Child(to) != 0 || t.s.Traits.StableInodes {
+	if n == 0 || !t.st.Nodes.At(n).IsDir() || t.req.Existed || t.st.Child(to) != 0 || t.s.Traits.StableInodes {
 		return false, nil
 	}
 	if attr, err := t.probe(to); err != nil || fileType(attr) != unix.S_IFDIR {

@@ -95,6 +95,9 @@ func (t *task) rename(parent state.NodeRef) error {
 		return err
 	}
 	from, to := state.Place{Parent: parent, Name: t.req.Name}, state.Place{Parent: newParent, Name: t.req.Name2}
+	if t.st.Child(to) != 0 && t.req.Displaced == 0 {
+		shm.Set(t.st.Arena, &t.req.Existed, true)
+	}
 	release, err := t.secure(from, to)
 	defer release()
 	if err == nil && in.Flags&(unix.RENAME_EXCHANGE|unix.RENAME_NOREPLACE) == 0 {
@@ -178,6 +181,7 @@ func (t *task) renamed(from, to state.Place, exchange bool) {
 	for _, n := range [...]state.NodeRef{source, target} {
 		if n != 0 {
 			t.pin(n)
+			t.st.Flag(n, 0, state.KnowsCtime)
 			t.touch(n)
 		}
 	}

@@ -136,6 +136,12 @@ func (t *task) find(parent state.NodeRef) error {
 	}
 	t.latch(nameLatch(place), shared)
 	defer t.unlatch(nameLatch(place))
+	if child := t.st.Child(place); child != 0 && !t.restored(child) {
+		t.pin(child)
+		if err := t.restore(child); errors.Is(err, errSevered) {
+			return err
+		}
+	}
 	body, err := t.pass(parent, nil, t.req.Body)
 	if err != nil {
 		return err

@@ -15,14 +15,20 @@ const onlyOnce = unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC
 
 // open serves OPEN and OPENDIR.
 func (t *task) open(n state.NodeRef) error {
-	err := t.openLatched(n)
+	truncates := t.req.Op == wire.OpOpen && wire.Get[wire.OpenIn](t.req.Body).Flags&unix.O_TRUNC != 0 && t.agreed(wire.FeatureAtomicTrunc)
+	if truncates {
+		if err := t.awaitTurn(n); err != nil {
+			return err
+		}
+	}
+	err := t.openLatched(n, truncates)
 	if err != nil && !errors.Is(err, errSevered) && t.st.Nodes.At(n).File != 0 {
 		t.spawnRetire(n) // the last close may have left the file for this open
 	}
 	return err
 }
 
-func (t *task) openLatched(n state.NodeRef) error {
+func (t *task) openLatched(n state.NodeRef, truncates bool) error {
 	q := t.req
 	key := latchKey{kind: latchOpen, node: n}
 	t.latch(key, shared)
@@ -38,11 +44,7 @@ func (t *task) openLatched(n state.NodeRef) error {
 	defer countDown(t.s.opening, n)
 
 	flags := wire.Get[wire.OpenIn](q.Body).Flags
-	truncates := q.Op == wire.OpOpen && flags&unix.O_TRUNC != 0 && t.agreed(wire.FeatureAtomicTrunc)
 	if truncates {
-		if err := t.storeOtherLinks(n); err != nil {
-			return err
-		}
 		defer t.endChange(t.beginChange(n, emptying()))
 	}
 	body, err := t.pass(n, q.Body, nil)

@@ -62,7 +62,8 @@ func (t *task) replay(n state.NodeRef, h state.HandleRef) error {
 // take nothing but a new file written from its start, so it gets one if we have it all.
 func (t *task) rewind(n state.NodeRef, h state.HandleRef) error {
 	file := t.st.Files.At(t.st.Handles.At(h).File)
-	if t.handleBound(h) || file.Flags&state.Whole == 0 || t.s.Traits.Durability == DurableAtFsync {
+	whole := file.Flags&state.Whole != 0 && t.st.Nodes.At(n).Flags&state.Shared == 0
+	if t.handleBound(h) || !whole || t.s.Traits.Durability == DurableAtFsync {
 		return t.reopen(n, h, 0)
 	}
 	t.widen(n, emptying())

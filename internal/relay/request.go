@@ -198,6 +198,9 @@ func (t *task) answerAsIs(body []byte) {
 // refuse gives a caller an error in the daemon's stead. The record stays for as long
 // as the tables may have to follow what a daemon did with the request.
 func (r *Relay) refuse(q *request, errno syscall.Errno) {
+	if !q.Abandoned && q.changesNames() {
+		r.holdNodes(q)
+	}
 	shm.Set(r.st.Arena, &q.Abandoned, true)
 	r.tell(q.Unique, errno, nil)
 	if !q.active && !q.unsettled() && q.Displaced == 0 {
@@ -205,10 +208,28 @@ func (r *Relay) refuse(q *request, errno syscall.Errno) {
 	}
 }
 
+// holdNodes keeps the directories and files that a request names, as its caller did.
+func (r *Relay) holdNodes(q *request) {
+	held := &r.st.Requests.Edit(q.ref).Held
+	for i, p := range r.placesOf(q) {
+		held[2*i], held[2*i+1] = p.Parent, r.st.Child(p)
+	}
+	for _, n := range held {
+		if n != 0 {
+			r.st.Nodes.Edit(n).Lookups++
+		}
+	}
+}
+
 func (r *Relay) remove(q *request) {
 	displaced := q.Displaced
 	r.endMove(q)
 	r.letGo(q)
+	for _, n := range q.Held {
+		if n != 0 {
+			r.forget(r.st.Nodes.ID(n), 1)
+		}
+	}
 	delete(r.requests, q.Unique)
 	r.st.RemoveRequest(q.ref)
 	r.st.Commit()

@@ -31,8 +31,10 @@ func (t *task) restore(n state.NodeRef) error {
 	}
 	f, caller := t.st.Nodes.At(n).File, t.who
 	file := t.st.Files.At(f)
-	if file.Flags&state.Unprotected != 0 {
-		t.lose(f, "they did not fit in the journal")
+	if file.Flags&state.Unprotected != 0 && settled(file) {
+		t.clean(f)
+	} else if file.Flags&state.Unprotected != 0 {
+		t.lose(f, "the journal did not hold them")
 	}
 	if file.Handles != 0 {
 		t.who = t.st.Handles.At(file.Handles).Opener

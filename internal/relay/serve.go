@@ -17,7 +17,14 @@ import (
 func (t *task) serve() { t.wrapUp(t.dispatch()) }
 
 func (t *task) wrapUp(err error) {
-	switch q := t.req; {
+	q := t.req
+	if err != nil && q.Displaced != 0 && t.hidden(q.Displaced) {
+		// It failed before it came as far as the daemon that hid the file.
+		hidden, _ := t.hiddenPlace(q.Displaced)
+		places := t.placesOf(q)
+		err = t.putBack(state.Place{Parent: hidden.Parent, Name: places[len(places)-1].Name}, err)
+	}
+	switch {
 	case errors.Is(err, errSevered):
 		q.active, q.daemonUnique, q.forwarded = false, 0, false
 		t.disrupt(q)

@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"strconv"
@@ -17,29 +16,51 @@ import (
 // locked until we answer. So we know how the name stood before, and how it stands
 // now tells what happened.
 
-// unsettled reports whether the tables may have names that the store no longer has.
-func (q *request) unsettled() bool {
-	switch q.Op {
-	case wire.OpUnlink, wire.OpRmdir, wire.OpRename, wire.OpRename2:
-		return q.Phase == state.Sent || q.Move.Node != 0
-	default:
-		return false
-	}
+func (q *request) renames() bool { return q.Op == wire.OpRename || q.Op == wire.OpRename2 }
+
+func (q *request) changesNames() bool {
+	return q.renames() || q.Op == wire.OpUnlink || q.Op == wire.OpRmdir
 }
 
-// settleAll brings the tables' names up to date, before anything relies on them.
-// It works from the root down, since a request may lie under a renamed directory.
-func (t *task) settleAll() error {
-	pending := slices.DeleteFunc(t.backlog(), func(q *request) bool { return !q.unsettled() })
-	depths := map[*request]int{}
-	for _, q := range pending {
-		q.active = true
-		if n := t.st.Nodes.Find(q.Node); n != 0 {
-			depths[q] = t.st.Depth(n)
+// unsettled reports whether the tables may have names that the store no longer has.
+func (q *request) unsettled() bool {
+	return q.changesNames() && (q.Phase == state.Sent || q.Move.Node != 0)
+}
+
+// placesOf returns the names that a request removes or renames. A Parent may be zero.
+func (r *Relay) placesOf(q *request) []state.Place {
+	places := []state.Place{{Parent: r.st.Nodes.Find(q.Node), Name: q.Name}}
+	if q.renames() {
+		places = append(places, state.Place{Parent: r.st.Nodes.Find(q.Rename().NewParent), Name: q.Name2})
+	}
+	return places
+}
+
+// liesUnder reports whether q works inside a directory that other renames.
+func (r *Relay) liesUnder(q, other *request) bool {
+	for _, moved := range r.placesOf(other) {
+		for _, p := range r.placesOf(q) {
+			if dir := r.st.Child(moved); other != q && dir != 0 && r.st.Within(p.Parent, dir) {
+				return true
+			}
 		}
 	}
-	slices.SortStableFunc(pending, func(a, b *request) int { return cmp.Compare(depths[a], depths[b]) })
+	return false
+}
+
+// settleAll brings the tables' names up to date, before anything relies on them. The
+// rename of a directory is settled before any request under it.
+func (t *task) settleAll() error {
+	pending := slices.DeleteFunc(t.backlog(), func(q *request) bool { return !q.unsettled() })
 	for _, q := range pending {
+		q.active = true
+	}
+	for len(pending) > 0 {
+		next := max(0, slices.IndexFunc(pending, func(q *request) bool {
+			return !slices.ContainsFunc(pending, func(other *request) bool { return other.renames() && t.liesUnder(q, other) })
+		}))
+		q := pending[next]
+		pending = slices.Delete(pending, next, next+1)
 		t.req, t.who = q, q.Caller
 		err := t.persist(t.settle)
 		q.active = false
@@ -95,7 +116,7 @@ func (t *task) settle() error {
 	}
 	from, to := state.Place{Parent: parent, Name: q.Name}, state.Place{Name: q.Name2}
 	var flags uint32
-	if q.Op == wire.OpRename || q.Op == wire.OpRename2 {
+	if q.renames() {
 		if to.Parent, err = t.node(q.Rename().NewParent); err != nil {
 			return err
 		}

@@ -50,6 +50,7 @@ const (
 	DieBefore       Action = "killed-before-applied"
 	DieAfter        Action = "applied-then-killed"
 	Stall           Action = "stall" // until Release or an interrupt
+	Hold            Action = "hold"  // until Release
 	SendRunt        Action = "shorter-than-a-header"
 	SendWrongLength Action = "wrong-length"
 	SendShortBody   Action = "short-body"

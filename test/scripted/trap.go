@@ -32,7 +32,10 @@ func (t *trapped) around(cancel <-chan struct{}, in *fuse.InHeader, op Op, name 
 		return apply()
 	}
 	switch trap.Action {
-	case Stall:
+	case Stall, Hold:
+		if trap.Action == Hold {
+			cancel = nil
+		}
 		for !t.control.has(releaseBox) {
 			select {
 			case <-cancel:

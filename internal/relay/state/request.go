@@ -49,6 +49,8 @@ type Request struct {
 	// DisruptedAt is the monotonic time at which a daemon first died with it in hand.
 	DisruptedAt int64
 	Move        Move
+	// Held are nodes that it keeps in the table once the kernel no longer does.
+	Held [4]NodeRef
 	// Displaced is the open file that was hidden to make way for the request.
 	Displaced             NodeRef
 	size, answerSize      uint32
@@ -58,7 +60,8 @@ type Request struct {
 	Phase       Phase
 	// Abandoned says that its caller got an error, so nothing more may be applied.
 	Abandoned bool
-	// Existed says that the attribute which it creates or removes was there before.
+	// Existed says that the attribute which it creates or removes, or the name which it
+	// renames to, was there before.
 	Existed bool
 	_       uint32
 }

@@ -122,6 +122,9 @@ type IOIn struct {
 	_              uint32
 }
 
+// WriteFromCache is the bit of IOIn.IOFlags that marks the write-back of cached pages.
+const WriteFromCache = 1
+
 // SizeOut answers WRITE and COPY_FILE_RANGE. It is also the fixed part of GETXATTR.
 type SizeOut struct {
 	Size uint32
