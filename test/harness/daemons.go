@@ -105,10 +105,10 @@ func Rclone() Daemon {
 
 // RcloneCached is rclone with its write cache, which uploads 5 s after a close or a
 // start. A much shorter delay lets an upload race a rename, which rclone 1.60 gets wrong.
-func RcloneCached() Daemon {
+func RcloneCached(flags ...string) Daemon {
 	return Daemon{
 		Name: "rclone-cached", Tools: []string{"rclone", "fusermount3"},
-		Configure: rclone("--vfs-cache-mode", "writes"),
+		Configure: rclone(append([]string{"--vfs-cache-mode", "writes"}, flags...)...),
 	}
 }
 

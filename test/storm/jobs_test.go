@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -168,6 +169,22 @@ func wholeFiles(folder string, files, size int) job {
 			if err := harness.WriteFile(d.path(name), d.want[name]); err != nil {
 				return err
 			}
+		}
+		return nil
+	}}
+}
+
+// uploader writes new files and never touches them again.
+func uploader() job {
+	return job{name: "upload", run: func(d *desk) error {
+		for n := 0; d.next(); n++ {
+			name := fmt.Sprintf("file-%d", n)
+			d.want[name] = d.noise(64 << 10)
+			if err := harness.WriteFile(d.path(name), d.want[name]); err != nil {
+				return err
+			}
+			// About one file to a kill is enough, and keeps a soak's store small.
+			time.Sleep(50 * time.Millisecond)
 		}
 		return nil
 	}}

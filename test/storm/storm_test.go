@@ -20,6 +20,12 @@ func TestDaemonKillStorm(t *testing.T) {
 	}
 }
 
+// With its default delay, rclone never lives long enough in a storm to start an upload.
+func TestStormDuringRcloneUploads(t *testing.T) {
+	jobs := []job{uploader(), appender(unix.O_APPEND), overwriter()}
+	storm(t, harness.RcloneCached("--vfs-write-back", "10ms"), jobs, harness.RoleDaemon)
+}
+
 func TestStormOverAllRoles(t *testing.T) {
 	for _, daemon := range []harness.Daemon{harness.Bindfs(), harness.SSHFS(), harness.Dummyfs()} {
 		t.Run(daemon.Name, func(t *testing.T) {
