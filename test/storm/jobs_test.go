@@ -24,7 +24,8 @@ type quirks struct {
 	dropsUnlinkedFiles bool
 	// rclone 1.60 may keep a file's old size if it is truncated just after a reader closed it.
 	racesTruncateWithClose bool
-	// s3fs 1.90 shows old bytes in a hole after a file has shrunk and grown again.
+	// s3fs 1.90 shows old bytes in a hole after a file has shrunk and grown again, and
+	// rclone 1.60 sometimes shows them past the end of a cached file that has shrunk.
 	keepsTruncatedBytes bool
 	// gocryptfs 2.3 answers fsync of an unlinked file with ENOENT.
 	syncsByPath bool
@@ -36,7 +37,7 @@ func quirksOf(daemon harness.Daemon) quirks {
 		losesFilesInRenamedFolders: rclone,
 		dropsUnlinkedFiles:         rclone,
 		racesTruncateWithClose:     rclone,
-		keepsTruncatedBytes:        daemon.Name == "s3fs",
+		keepsTruncatedBytes:        daemon.Name == "s3fs" || rclone,
 		syncsByPath:                daemon.Name == "gocryptfs",
 	}
 }
