@@ -18,10 +18,13 @@ const (
 	tidyAfter = time.Second
 	// spinFor is how long the loop stays awake after a message. Waking up is most
 	// of the cost of a small operation.
-	spinFor = 50 * time.Microsecond
+	spinFor = 250 * time.Microsecond
+	// restFor is how long the loop does not spin after a yield shows that the processor has other work.
+	restFor = 5 * time.Millisecond
 	// napFor is how long the loop sleeps without telling the Go scheduler, which
-	// would otherwise wake a thread of its own for each sleep.
-	napFor = 2 * time.Millisecond
+	// would otherwise wake a thread of its own for each sleep. It is longer than the
+	// kernel's tick: an earlier timer means reprogramming the hardware each time.
+	napFor = 20 * time.Millisecond
 )
 
 // The descriptors that the loop waits on.
@@ -101,16 +104,11 @@ func (r *Relay) interest() [pollCount]unix.PollFd {
 
 // wait blocks until a descriptor is ready or a tick is due, and updates the clock.
 func (r *Relay) wait(fds *[pollCount]unix.PollFd, spin bool) error {
-	r.now = monotonic()
-	for spin && r.now-r.activeAt < spinFor {
-		ready := rawPoll(fds, 0)
-		if ready {
-			return nil
-		}
-		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
-		r.now = monotonic()
+	r.now = r.clock.now()
+	if spin && r.spin(fds) {
+		return nil
 	}
-	defer func() { r.now = monotonic() }()
+	defer func() { r.now = r.clock.now() }()
 	if r.now-r.activeAt < napFor && rawPoll(fds, napFor) {
 		return nil
 	}
@@ -123,6 +121,22 @@ func (r *Relay) wait(fds *[pollCount]unix.PollFd, spin bool) error {
 		return fmt.Errorf("wait for requests: %w", err)
 	}
 	return nil
+}
+
+// spin polls for a moment after a message, unless others need the processor, and
+// reports whether a descriptor became ready.
+func (r *Relay) spin(fds *[pollCount]unix.PollFd) bool {
+	for r.now-r.activeAt < spinFor && r.now >= r.spinAgainAt && len(r.requests) <= 1 {
+		if rawPoll(fds, 0) {
+			return true
+		}
+		before := r.now
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		if r.now = r.clock.now(); r.now-before > spinFor {
+			r.spinAgainAt = r.now + restFor
+		}
+	}
+	return false
 }
 
 func rawPoll(fds *[pollCount]unix.PollFd, timeout time.Duration) bool {

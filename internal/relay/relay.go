@@ -48,14 +48,16 @@ type Relay struct {
 	notifier  *notifier
 	inbox     []byte // holds the daemon's latest message
 
-	now      time.Duration // monotonic, as of this turn of the loop
-	nextTick time.Duration
-	activeAt time.Duration // of the last message, or zero once tidied
-	pause    progress
-	drain    progress
-	gaveUp   bool
-	closed   bool
-	risk     riskReport
+	clock       clock
+	now         time.Duration // monotonic, as of this turn of the loop
+	nextTick    time.Duration
+	activeAt    time.Duration // of the last message, or zero once tidied
+	spinAgainAt time.Duration // when the loop may next spin
+	pause       progress
+	drain       progress
+	gaveUp      bool
+	closed      bool
+	risk        riskReport
 
 	mailbox mailbox
 }
@@ -87,10 +89,11 @@ func New(config Config) (*Relay, error) {
 		config: config, st: st, device: device{fd: fd}, prefix: st.HiddenPrefix(),
 		owner:    wire.Caller{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), PID: uint32(os.Getpid())},
 		requests: map[uint64]*request{}, pins: map[state.NodeRef]int{},
-		inbox: make([]byte, state.BufferSize), now: monotonic(),
+		inbox: make([]byte, state.BufferSize), clock: newClock(),
 		risk:    riskReport{changed: true},
 		mailbox: mailbox{bell: bell, done: make(chan struct{})},
 	}
+	r.now = r.clock.now()
 	st.Journal.Spilled = func() { r.crash(CrashAfterSpill) }
 	return r, nil
 }
@@ -108,11 +111,19 @@ func rawDescriptor(f *os.File) (int, error) {
 	return raw, unix.SetNonblock(raw, true)
 }
 
-func monotonic() time.Duration {
+// clock reads the system's monotonic time, which a successor shares, without a system call.
+type clock struct {
+	start  time.Time
+	offset time.Duration
+}
+
+func newClock() clock {
 	var ts unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &ts) // the clock always exists
-	return time.Duration(ts.Nano())
+	return clock{start: time.Now(), offset: time.Duration(ts.Nano())}
 }
+
+func (c clock) now() time.Duration { return c.offset + time.Since(c.start) }
 
 func (r *Relay) crash(point CrashPoint) {
 	if r.config.Crash != nil {

@@ -26,6 +26,7 @@ const mib = 1 << 20
 
 type settings struct {
 	daemons    string
+	workloads  string
 	rounds     int
 	kills      int
 	window     time.Duration
@@ -54,6 +55,7 @@ func main() {
 	var cfg settings
 	chosen := flag.String("sections", strings.Join(names, ","), "the sections to run")
 	flag.StringVar(&cfg.daemons, "daemons", "", "the daemons to measure (default: sshfs,rclone,bindfs, and all for pause)")
+	flag.StringVar(&cfg.workloads, "workloads", "", "measure only the throughput workloads whose names contain one of these words")
 	flag.IntVar(&cfg.rounds, "rounds", 5, "rounds of each throughput measurement")
 	flag.IntVar(&cfg.kills, "kills", 15, "kills behind each median pause")
 	flag.DurationVar(&cfg.window, "window", 250*time.Millisecond, "how long each small operation is repeated in a round")

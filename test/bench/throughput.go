@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -69,6 +70,9 @@ func compare(cfg settings, title string) error {
 					return err
 				}
 				for _, w := range workloads() {
+					if !slices.ContainsFunc(strings.Split(cfg.workloads, ","), func(word string) bool { return strings.Contains(w.name, word) }) {
+						continue
+					}
 					if err := compareOne(cfg, daemon, w, [2]*harness.Mount{plain, kept}, own); err != nil {
 						return fmt.Errorf("%s: %w", w.name, err)
 					}

@@ -9,6 +9,8 @@ import (
 	"os"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/belay-storage/belay/internal/relay/shm"
 )
 
@@ -131,6 +133,11 @@ func (s *Store) grow(st *Stream) {
 		st.first, st.base = c, st.Tail
 	} else {
 		shm.Set(s.arena, s.next(st.last), c)
+		if c&spilled == 0 {
+			// A stream that has filled one chunk will fill the next. One call is
+			// cheaper than a fault for each page, and failing costs only those.
+			_ = unix.Madvise(s.memory.Buffer(c), unix.MADV_POPULATE_WRITE)
+		}
 	}
 	st.last = c
 }
