@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -145,11 +146,14 @@ func (h *holder) dismiss() error {
 	}
 	// Each step begins the wait anew: the dismissal, the closed socket, the signal.
 	step, dismissed, terminated := now(), false, false
+	var watch activity
 	for !h.await(endingTick, h.daemonGone) {
 		h.wake()
 		hand, _ := h.snapshot()
-		process, err := proc.Inspect(run.process.PID)
-		mayHoldData := hand.Kind == daemons.Unknown && err == nil && process.ID == run.process && !process.Exiting
+		// A script may go on to store what its daemon left.
+		mayHoldData := hand.Kind == daemons.Unknown && slices.ContainsFunc(h.reaper.Descendants(ofDaemon), func(p proc.Process) bool {
+			return !p.Exiting && (p.ID == run.process || p.PID == run.launched.Child.PID)
+		})
 		switch {
 		case now() > hand.EndBy && mayHoldData:
 			return fmt.Errorf("%s had to be killed at the timeout: what it had not stored is lost", hand.Daemon.name())
@@ -157,7 +161,7 @@ func (h *holder) dismiss() error {
 			return nil
 		case !dismissed && h.holds(func() bool { return run.dismissed }):
 			step, dismissed = now(), true
-		case dismissed && !terminated && step.elapsed() > exitGrace:
+		case dismissed && !terminated && step.elapsed() > exitGrace && (!mayHoldData || watch.quietFor(h.reaper) > hungAfter):
 			step, terminated = now(), true
 			h.terminate(run.process)
 		}
@@ -198,7 +202,7 @@ func (h *holder) stopProcesses() []proc.ID {
 	h.update(func() { h.duty = keepNeither })
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	stragglers := killAllButStragglers(ctx, h.reaper)
+	stragglers := killAllButStragglers(ctx, h.reaper, everything)
 	h.update(func() {
 		if h.daemon != nil {
 			h.daemon.release()

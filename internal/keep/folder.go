@@ -74,6 +74,8 @@ func checkStateDir(dir string) error {
 		return fmt.Errorf("the state folder %s is not a folder", dir)
 	case stat.Uid != 0 && int(stat.Uid) != os.Geteuid():
 		return fmt.Errorf("the state folder %s belongs to another user: choose another with --state-dir", dir)
+	case stat.Mode&(unix.S_IWGRP|unix.S_IWOTH|unix.S_ISVTX) == unix.S_IWGRP && int(stat.Gid) != os.Getegid():
+		return fmt.Errorf("another group may write to the state folder %s: restrict it, or choose another with --state-dir", dir)
 	case stat.Mode&unix.S_IWOTH != 0 && stat.Mode&unix.S_ISVTX == 0:
 		return fmt.Errorf("every user may write to the state folder %s: restrict it, or choose another with --state-dir", dir)
 	}

@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
@@ -21,6 +24,7 @@ type foreground struct {
 	mountpoint string
 	reaper     *proc.Reaper
 	signals    chan os.Signal
+	inherited  []proc.Process
 
 	handover json.RawMessage
 	fds      []int
@@ -37,6 +41,7 @@ type foreground struct {
 }
 
 func (f *foreground) run() error {
+	f.inherited = f.reaper.Descendants(everything)
 	go f.forwardSignals()
 	next := order{Kind: orderHold}
 	for {
@@ -127,15 +132,28 @@ func (f *foreground) killEverything() []proc.ID {
 	const patience = time.Second
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	return killAllButStragglers(ctx, f.reaper)
+	return killAllButStragglers(ctx, f.reaper, f.ofMount)
 }
 
-// killAllButStragglers kills every descendant. Once ctx ends it waits only for holders and
-// relays, and returns the others that are left.
-func killAllButStragglers(ctx context.Context, reaper *proc.Reaper) []proc.ID {
-	stragglers := reaper.Kill(ctx, everything)
+// ofMount spares what this process inherited, as after `server & exec belay mount`.
+// Holders and daemons start sessions of their own.
+func (f *foreground) ofMount(process proc.Process) proc.Fate {
+	session, _ := unix.Getsid(0)
+	if process.Session == session || slices.ContainsFunc(f.inherited, func(p proc.Process) bool { return p.Session == process.Session }) {
+		return proc.Spare
+	}
+	return everything(process)
+}
+
+// killAllButStragglers kills every descendant that fate dooms. Once ctx ends it waits only
+// for holders and relays, and returns the others that are left.
+func killAllButStragglers(ctx context.Context, reaper *proc.Reaper, fate func(proc.Process) proc.Fate) []proc.ID {
+	stragglers := reaper.Kill(ctx, fate)
 	if len(stragglers) > 0 {
 		reaper.Kill(context.Background(), func(process proc.Process) proc.Fate {
+			if fate(process) == proc.Spare {
+				return proc.Spare
+			}
 			if name := role(process.Name); name == roleRelay || name == roleHolder {
 				return proc.KillAndWait
 			}
@@ -160,8 +178,9 @@ func (f *foreground) forwardSignals() {
 		if f.stopping {
 			f.log.Warn("already unmounting; to abandon what is not stored, run `belay unmount --force --timeout 1s`",
 				"mountpoint", f.mountpoint)
-		} else if f.holder != nil {
-			_ = f.holder.Send(order{Kind: orderStop})
+		}
+		if f.holder != nil {
+			_ = f.holder.Send(order{Kind: orderStop}) // The last attempt may have failed.
 		}
 		f.stopping = true
 		f.mu.Unlock()

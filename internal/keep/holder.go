@@ -155,8 +155,9 @@ func (h *holder) run(first order) {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, unix.SIGINT, unix.SIGTERM)
 	go func() {
-		<-signals
-		h.stop()
+		for range signals {
+			h.stop()
+		}
 	}()
 	serve := sync.OnceFunc(func() { go h.serveControl() })
 	if first.Kind != orderTry {

@@ -29,7 +29,7 @@ type Config struct {
 }
 
 // Mount keeps a mount until it is unmounted, and logs to standard error. SIGINT and SIGTERM
-// unmount it. Mount takes over the process: it reaps every child, and kills them all at the end.
+// unmount it. Mount takes over the process: it reaps every child, and kills those of the mount at the end.
 func Mount(config Config) error {
 	hand, err := plan(config)
 	if err != nil {

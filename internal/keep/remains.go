@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -74,6 +75,9 @@ func (r record) clear(runner fusemount.Runner) error {
 	stack, err := fusemount.At(r.Mountpoint)
 	if err != nil || len(stack) == 0 {
 		return err
+	}
+	if r.Mount != nil && slices.ContainsFunc(stack[1:], r.Mount.Resembles) {
+		return errors.New("another mount covers it: unmount that first")
 	}
 	if !isRemains(r.Mount, stack[0], func() bool { return fusemount.Severed(r.Mountpoint) }) {
 		return nil

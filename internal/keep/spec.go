@@ -10,7 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/belay-storage/belay/internal/keep/launch"
+	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/relay"
 )
 
@@ -72,12 +75,35 @@ func resolveCommand(argv []string, mountpoint string) (command, error) {
 		return command{}, fmt.Errorf("find the daemon %s: %w", argv[0], err)
 	}
 	for _, arg := range append([]string{path}, argv[1:]...) {
-		if filepath.IsAbs(arg) && within(filepath.Clean(arg), mountpoint) {
+		if _, value, _ := strings.Cut(arg, "="); leadsInto(arg, mountpoint) || (filepath.IsAbs(value) && leadsInto(value, mountpoint)) {
 			return command{}, fmt.Errorf("%s lies in the mount point, where a restarted daemon would wait for itself: "+
 				"keep the daemon's files elsewhere, and write %s for its mount point", arg, launch.Placeholder)
 		}
 	}
 	return command{Path: verbatim(path), Args: convert[verbatim](argv)}, nil
+}
+
+// leadsInto reports whether an argument is a path in the mount point. A relative one
+// may be a mere word, so it counts only if there is something there for a daemon to use.
+func leadsInto(arg, mountpoint string) bool {
+	if filepath.IsAbs(arg) && within(filepath.Clean(arg), mountpoint) {
+		return true
+	}
+	path, err := fusemount.Canonical(arg)
+	if err != nil || !within(path, mountpoint) {
+		return false
+	} else if filepath.IsAbs(arg) {
+		return true
+	}
+	// From inside the folder, a relative path stays below the mount.
+	if here, err := unix.Getwd(); err != nil || within(here, mountpoint) {
+		return false
+	}
+	if mounts, err := fusemount.At(mountpoint); err != nil || len(mounts) > 0 {
+		return path != mountpoint
+	}
+	entries, err := os.ReadDir(mountpoint)
+	return path != mountpoint || (err == nil && len(entries) > 0)
 }
 
 func within(path, folder string) bool {

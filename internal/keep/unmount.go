@@ -21,6 +21,17 @@ const (
 	covered
 )
 
+// current returns the hand-over with the path that the mount has now.
+func (h *holder) current() (handover, descriptors) {
+	hand, files := h.snapshot()
+	if hand.Mount != nil && fusemount.Connected(files.device) {
+		if path, found := fusemount.Where(hand.Mount.Identity); found {
+			hand.Mountpoint = path
+		}
+	}
+	return hand, files
+}
+
 // locate finds our mount. Its numbers cannot pass to another while the device is connected;
 // after that it is remains like any other.
 func locate(hand handover, device int) (place, error) {
@@ -79,7 +90,7 @@ func (h *holder) unmount(force bool, timeout time.Duration) error {
 }
 
 func (h *holder) withdraw(force bool, deadline instant) error {
-	hand, files := h.snapshot()
+	hand, files := h.current()
 	where, err := locate(hand, files.device)
 	switch {
 	case err != nil:
@@ -89,13 +100,16 @@ func (h *holder) withdraw(force bool, deadline instant) error {
 		h.update(func() { h.withdrawing = true })
 		defer h.update(func() { h.withdrawing = false })
 		if where == visible {
-			h.syncMount(files.executable, min(helperPatience, -deadline.elapsed()/2))
+			h.syncMount(hand.Mountpoint, files.executable, deadline)
 			err = h.detach()
 		}
 	case where == covered:
 		err = fmt.Errorf("another mount covers %s: unmount that first", h.mountpoint)
 	case where == visible:
-		err = h.unmountIfIdle()
+		if h.status().State == Serving { // A bind mount elsewhere may have files mapped.
+			h.syncMount(hand.Mountpoint, files.executable, deadline)
+		}
+		err = h.unmountIfIdle(hand.Mountpoint)
 	case fusemount.Connected(files.device):
 		err = fmt.Errorf("%s was detached, and is still in use or mounted elsewhere: it ends when that does, or now with --force", h.mountpoint)
 	}
@@ -105,7 +119,7 @@ func (h *holder) withdraw(force bool, deadline instant) error {
 	return err
 }
 
-func (h *holder) unmountIfIdle() error {
+func (h *holder) unmountIfIdle(path string) error {
 	if status := h.status(); status.State != Serving && status.UndurableBytes > 0 {
 		return fmt.Errorf("the daemon of %s is down, and writes to %s are not stored: the mount stays; "+
 			"wait for the daemon, repair it with `belay upgrade`, or use --force", h.mountpoint, describeFiles(status.Files))
@@ -115,7 +129,7 @@ func (h *holder) unmountIfIdle() error {
 	ctx, cancel := context.WithTimeout(context.Background(), helperPatience)
 	defer cancel()
 	for deadline := after(patience); now() < deadline; time.Sleep(interval) {
-		if err := fusemount.Unmount(ctx, h.reaper, h.mountpoint); !errors.Is(err, unix.EBUSY) {
+		if err := fusemount.Unmount(ctx, h.reaper, path); !errors.Is(err, unix.EBUSY) {
 			return err
 		}
 	}
@@ -123,8 +137,10 @@ func (h *holder) unmountIfIdle() error {
 }
 
 // syncMount gives the kernel a while to send the writes that it still holds.
-func (h *holder) syncMount(executable int, patience time.Duration) {
-	child, err := roleSpec{role: roleSync, executable: executable, mountpoint: h.mountpoint}.start(h.reaper, -1)
+func (h *holder) syncMount(path string, executable int, deadline instant) {
+	h.wake()
+	patience := min(helperPatience, -deadline.elapsed()/2)
+	child, err := roleSpec{role: roleSync, executable: executable, mountpoint: path}.start(h.reaper, -1)
 	if err == nil {
 		select {
 		case <-child.Exited:
@@ -138,11 +154,11 @@ func (h *holder) syncMount(executable int, patience time.Duration) {
 
 // detach takes our mount out of view, if that is where it is.
 func (h *holder) detach() error {
-	hand, files := h.snapshot()
+	hand, files := h.current()
 	if where, err := locate(hand, files.device); where != visible {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), helperPatience)
 	defer cancel()
-	return fusemount.Detach(ctx, h.reaper, h.mountpoint)
+	return fusemount.Detach(ctx, h.reaper, hand.Mountpoint)
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/relay"
 )
@@ -21,6 +22,8 @@ const (
 	pausePatience = 3 * time.Second
 	// retireGrace is how long the old daemon has to exit by itself.
 	retireGrace = 100 * time.Millisecond
+	// retireQuiet is how long an unknown one must move no bytes to count as finished.
+	retireQuiet = time.Second
 )
 
 // upgrade moves the mount to a holder of another executable. To the relay's state this is a
@@ -42,7 +45,10 @@ func (h *holder) upgrade(daemon *command, fds []int) error {
 		}
 		return hand, files.list()
 	}
-	err := h.vet(propose())
+	err := h.checkOutside(fds)
+	if err == nil {
+		err = h.vet(propose())
+	}
 	if err == nil {
 		err = h.quiesce()
 	}
@@ -55,6 +61,22 @@ func (h *holder) upgrade(daemon *command, fds []int) error {
 	<-h.turn
 	h.log.Warn("the upgrade failed", "error", err)
 	return fmt.Errorf("%s is not upgraded, and goes on as before: %w", h.mountpoint, err)
+}
+
+// checkOutside refuses a binary or a working directory on the mount itself: it would be
+// needed just when nothing serves the mount.
+func (h *holder) checkOutside(fds []int) error {
+	hand, _ := h.snapshot()
+	for _, fd := range fds {
+		var stat unix.Statx_t
+		if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, 0, &stat); err != nil {
+			return fmt.Errorf("inspect the new binary and its working directory: %w", err)
+		}
+		if hand.Mount != nil && unix.Mkdev(stat.Dev_major, stat.Dev_minor) == hand.Mount.Identity.Device {
+			return errors.New("the new binary or the working directory lies on the mount itself: run the upgrade from elsewhere")
+		}
+	}
+	return nil
 }
 
 // vet finds what it can against an upgrade before any caller has to wait for it.
@@ -120,7 +142,7 @@ func (h *holder) quiesce() error {
 // replace ends the old processes and tries the new ones. If they fail, the old ones start again.
 func (h *holder) replace(propose func() (handover, []int)) error {
 	h.await(relayPatience, func() bool { return h.relay == nil })
-	h.await(retireGrace, h.daemonGone)
+	h.retireDaemon()
 	stragglers := h.stopProcesses()
 	h.records.flush(relayPatience)
 	// A sweep that is still going would take the new holder for a daemon.
@@ -138,6 +160,22 @@ func (h *holder) replace(propose func() (handover, []int)) error {
 	})
 	h.await(h.trialPatience(), func() bool { return h.daemon != nil && h.daemon.stage == stageServing })
 	return err
+}
+
+// retireDaemon gives the old daemon, whose socket is closed, time to exit. One that Belay
+// does not know may be storing closed files, so it gets as long as callers can spare.
+func (h *holder) retireDaemon() {
+	var watch activity
+	hand, _ := h.snapshot()
+	for deadline := after(h.settings.GiveUp / 4); !h.await(retireGrace, h.daemonGone); {
+		if hand.Kind != daemons.Unknown || watch.quietFor(h.reaper) > retireQuiet {
+			return
+		}
+		if now() > deadline {
+			h.log.Warn("the old daemon is still busy, and is killed: closed files that it had not stored may be lost")
+			return
+		}
+	}
 }
 
 // trialPatience leaves the old daemon time to come back before waiting callers give up.

@@ -55,6 +55,18 @@ func At(mountpoint string) ([]Identity, error) {
 	return stack, nil
 }
 
+// Where returns the path of a mount that is known to be alive, if it is in the mount
+// table. The path changes when a folder above it is renamed.
+func Where(id Identity) (path string, found bool) {
+	mounts, err := mountinfo.GetMounts(func(mount *mountinfo.Info) (bool, bool) {
+		return mount.ID != id.ID || unix.Mkdev(uint32(mount.Major), uint32(mount.Minor)) != id.Device, false
+	})
+	if err != nil || len(mounts) == 0 {
+		return "", false
+	}
+	return mounts[0].Mountpoint, true
+}
+
 // Severed says whether the mount has lost its server for good. Such a mount answers at
 // once; one that does not answer is taken to be alive.
 func Severed(mountpoint string) bool {
