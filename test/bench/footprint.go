@@ -29,7 +29,7 @@ func idleCost(cfg settings) error {
 			if err = errors.Join(err, readErr); err != nil {
 				return err
 			}
-			time.Sleep(time.Second)
+			time.Sleep(3 * time.Second) // the relay gives memory back once, a second after the last request
 			before, beforeErr := own.cpu()
 			time.Sleep(span)
 			after, afterErr := own.cpu()
