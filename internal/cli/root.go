@@ -82,6 +82,7 @@ The daemon needs no change.`,
 	root.SetVersionTemplate("{{.Version}}\n")
 	addGroup(root, "keep", "Keep a mount:",
 		newMountCommand(), newStatusCommand(), newUpgradeCommand(), newUnmountCommand())
+	addGroup(root, "cluster", "In a cluster:", newServeCommand())
 	addGroup(root, "testbed", "Try it out:", newDemoCommand(), newDummyfsCommand(), newWorkloadCommand())
 	root.AddCommand(newVersionCommand())
 	return root
