@@ -1,0 +1,84 @@
+#!/usr/bin/env bash
+# A real multi-node Kubernetes on one Linux machine, with no Docker, no image
+# registry and no network access. Run it as root. docs/lab.md has the details.
+#
+#   deps                         install the programs it needs
+#   up [N]                       start a control plane (cp) and nodes n1..nN (default 2)
+#   down                         stop everything and delete LAB_DIR
+#   kubectl ARGS... | helm ARGS...
+#   run CMD...                   run a local program on the cluster's network, as admin
+#   exec NODE|cp CMD...          run a command inside a machine
+#   load IMAGE ROOTFS [CMD...]   make an image of a folder and give it to every node
+#   import ARCHIVE...            give image archives to every node
+#   kill NODE CONTAINER_ID       SIGKILL all of a container's processes, as an OOM kill would
+#   kubelet stop|start NODE      kill or start kubelet; containers keep running
+#   poweroff NODE | poweron NODE every process and mount goes; the disk stays
+#   partition NODE | heal NODE   drop the node's traffic; /shared stays reachable
+#
+#   LAB_DIR  state (default /var/tmp/k8s-lab); labs with different ones run side by side
+#   LAB_BIN  Kubernetes, etcd, helm and containerd (default /opt/k8s/bin)
+set -euo pipefail
+
+LAB_DIR=$(realpath -m "${LAB_DIR:-/var/tmp/k8s-lab}")
+LAB_BIN=$(realpath -m "${LAB_BIN:-/opt/k8s/bin}")
+SELF=$(realpath "${BASH_SOURCE[0]}")
+CP_IP=10.77.0.1
+SERVICES=10.79.0.0/24
+MACHINE_PATH=/opt/bin:/usr/sbin:/usr/bin
+CGROUP=k8s-lab-$(cksum <<<"$LAB_DIR" | cut -d' ' -f1)
+# "memory" is left out on purpose: the cluster stays in the caller's memory
+# cgroup, under the caller's limit, and creates nothing there.
+CONTROLLERS=(cpu cpuacct cpuset devices freezer blkio pids)
+
+die() { echo "lab.sh: $*" >&2; exit 1; }
+usage() { sed -n '2,/^set /s/^# \?//p' "$SELF" >&2; exit 2; }
+disk() { echo "$LAB_DIR/machines/$1"; }
+nodes() { seq -f 'n%g' "$(cat "$LAB_DIR/node-count")"; }
+ip_of() { if [[ $1 == cp ]]; then echo $CP_IP; else echo "10.77.0.$((10 + ${1#n}))"; fi; }
+need_node() { [[ ${1:-} =~ ^n[0-9]+$ && -d $(disk "$1") ]] || die "no such node: ${1:-}"; }
+need_root() { [[ $EUID == 0 ]] || die "this needs root"; }
+
+for part in processes machines credentials control-plane nodes images cluster deps; do
+	# shellcheck source=/dev/null
+	source "${SELF%.sh}/$part.sh"
+done
+
+verb=${1:-}
+shift || usage
+[[ $verb == deps ]] || need_root
+case $verb in
+deps | up | down | kubectl) "$verb" "$@" ;;
+helm) as_admin helm "$@" ;;
+run) as_admin "$@" ;;
+exec) (($# >= 2)) || usage; inside "$@" ;;
+load)
+	(($# >= 2)) || usage
+	need_on cp
+	build_image "$@"
+	distribute_images
+	;;
+import)
+	(($# >= 1)) || usage
+	need_on cp
+	for archive; do keep_archive "$archive"; done
+	distribute_images
+	;;
+kill) (($# == 2)) || usage; need_node "$1"; kill_container "$@" ;;
+kubelet)
+	[[ ${1:-} == stop || ${1:-} == start ]] || usage
+	need_node "${2:-}"
+	"${1}_kubelet" "$2"
+	;;
+poweroff) need_node "${1:-}"; poweroff "$1" ;;
+poweron)
+	need_node "${1:-}"
+	is_off "$1" || die "$1 is already on"
+	start_runtime "$1"
+	start_agents "$1"
+	;;
+partition) need_node "${1:-}"; on_net switch ip link set dev "$1" nomaster ;;
+heal) need_node "${1:-}"; on_net switch ip link set dev "$1" master br0 ;;
+_init) machine_init "$1" ;;
+_switch) switch_init ;;
+*) usage ;;
+esac

@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# Starts and stops the whole lab.
+
+all_ready() {
+	[[ $(kubectl get nodes -o json | jq '[.items[] | select((.spec.taints | not) and
+		any(.status.conditions[]; .type == "Ready" and .status == "True"))] | length') == "$1" ]]
+}
+
+up() {
+	local count=${1:-2} node jobs
+	[[ $count =~ ^[1-9]$ ]] || die "the node count must be 1 to 9"
+	has_deps || die "some of the lab's programs are missing: run $0 deps"
+	[[ -e /sys/fs/cgroup/cpuset/tasks ]] || die "the lab needs cgroup v1 or hybrid: boot with systemd.unified_cgroup_hierarchy=0"
+	[[ -z $(ls -A "$LAB_DIR" 2>/dev/null) ]] || die "$LAB_DIR is not empty: run down first"
+	mkdir -p "$LAB_DIR"
+	chmod 700 "$LAB_DIR"
+	# This comes first: from here on, `down` knows the folder and can undo whatever was done.
+	echo "$count" >"$LAB_DIR/node-count"
+	mkdir -p "$LAB_DIR"/{pids,pki,images,shared/volumes}
+	make_authority
+
+	start_switch
+	build_base_images
+	start_control_plane &
+	jobs=($!)
+	for node in $(nodes); do
+		{
+			make_node "$node"
+			start_runtime "$node"
+		} &
+		jobs+=($!)
+	done
+	wait_all "${jobs[@]}" || die "the lab did not start: see $LAB_DIR/machines/*/var/log, then run down"
+	for node in $(nodes); do start_agents "$node"; done
+	wait_for 180 "the nodes to be Ready" all_ready "$count"
+	wait_for 60 "the default service account" kubectl get serviceaccount default
+	echo "cluster up: $count nodes in ${SECONDS}s"
+}
+
+down() {
+	local name
+	[[ -n $(ls -A "$LAB_DIR" 2>/dev/null) ]] || return 0
+	[[ -f $LAB_DIR/node-count ]] || die "$LAB_DIR is not a cluster's folder; leaving it alone"
+	for name in $(nodes) cp; do poweroff "$name"; done
+	halt switch
+	remove_cgroups ""
+	detach_loops "$LAB_DIR"
+	# A loop device whose file was already deleted cannot be told from a stranger's.
+	losetup -a | sed -n '/(deleted)/s/^/lab.sh: left attached, owner unknown: /p' >&2
+	rm -rf --one-file-system "$LAB_DIR"
+}

@@ -1,0 +1,85 @@
+# shellcheck shell=bash
+# A node's containerd, kubelet and kube-proxy.
+
+make_node() {
+	local name=$1 etc
+	etc=$(disk "$name")/etc
+	make_disk "$name"
+	cert "$name" kubelet "/O=system:nodes/CN=system:node:$name" "IP:$(ip_of "$name")"
+	cert "$name" proxy /CN=system:kube-proxy
+
+	# restrict_oom_score_adj: lowering the score needs CAP_SYS_RESOURCE.
+	# disable_cgroup: resource limits need the memory controller.
+	cat >"$etc/lab/containerd.toml" <<-END
+		version = 2
+		[plugins."io.containerd.grpc.v1.cri"]
+		sandbox_image = "pause:lab"
+		restrict_oom_score_adj = true
+		disable_cgroup = true
+		disable_apparmor = true
+		[plugins."io.containerd.grpc.v1.cri".cni]
+		bin_dir = "/opt/bin/cni"
+	END
+	cat >"$etc/cni/net.d/10-lab.conflist" <<-END
+		{"cniVersion": "0.4.0", "name": "lab", "plugins": [{
+		  "type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true,
+		  "ipam": {"type": "host-local", "subnet": "10.78.${name#n}.0/24", "dataDir": "/run/cni-ipam"}}]}
+	END
+	# Eviction and image collection are off: the disk and the memory are the
+	# host's, and a collected image could not be pulled again.
+	cat >"$etc/lab/kubelet.yaml" <<-END
+		apiVersion: kubelet.config.k8s.io/v1beta1
+		kind: KubeletConfiguration
+		authentication: {x509: {clientCAFile: /etc/lab/ca.crt}}
+		tlsCertFile: /etc/lab/kubelet.crt
+		tlsPrivateKeyFile: /etc/lab/kubelet.key
+		containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+		volumePluginDir: /var/lib/flexvolume
+		cgroupsPerQOS: false
+		enforceNodeAllocatable: []
+		failSwapOn: false
+		oomScoreAdj: 0
+		evictionHard: {memory.available: "0%", nodefs.available: "0%", nodefs.inodesFree: "0%", imagefs.available: "0%"}
+		imageGCHighThresholdPercent: 100
+	END
+}
+
+has_kubelet() { inside "$1" sh -c 'kill -0 "$(cat /run/kubelet.pid)"' 2>/dev/null; }
+
+start_kubelet() {
+	need_on "$1"
+	! has_kubelet "$1" || die "kubelet is already running on $1"
+	# kubelet refuses to start without a memory controller, while runc would
+	# write to one. So only kubelet gets it, read-only; all its other mounts
+	# still propagate to and from the node.
+	daemon "$1" kubelet unshare --mount --propagation unchanged sh -ec '
+		mount --make-private /sys/fs/cgroup
+		mount -t cgroup -o memory cgroup /sys/fs/cgroup/memory
+		mount -o remount,bind,ro /sys/fs/cgroup/memory
+		exec "$@"' - \
+		kubelet --config=/etc/lab/kubelet.yaml --kubeconfig=/etc/lab/kubelet.conf --node-ip="$(ip_of "$1")" -v=2
+	wait_for 30 "kubelet on $1" has_kubelet "$1"
+}
+
+stop_kubelet() {
+	has_kubelet "$1" || die "kubelet is not running on $1"
+	inside "$1" sh -ec 'pid=$(cat /run/kubelet.pid); rm /run/kubelet.pid; kill -KILL $pid
+		while kill -0 $pid 2>/dev/null; do sleep 0.1; done'
+}
+
+start_runtime() {
+	boot "$1"
+	daemon "$1" containerd containerd --config /etc/lab/containerd.toml
+	wait_for 60 "containerd on $1" inside "$1" test -S /run/containerd/containerd.sock
+	import_images "$1"
+}
+
+start_agents() {
+	start_kubelet "$1"
+	# The conntrack table size is host-wide; 0 leaves it alone.
+	daemon "$1" proxy kube-proxy --kubeconfig=/etc/lab/proxy.conf --proxy-mode=iptables \
+		--cluster-cidr=10.78.0.0/16 --conntrack-max-per-core=0 --oom-score-adj=0
+}
+
+# kill_container NODE ID takes the ID with or without the containerd:// of a pod's status.
+kill_container() { inside "$1" ctr -n k8s.io tasks kill --all --signal SIGKILL "${2#containerd://}"; }
