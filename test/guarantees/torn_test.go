@@ -1,0 +1,146 @@
+package guarantees
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/test/harness"
+	"github.com/belay-storage/belay/test/scripted"
+)
+
+// cutShort kills a gated daemon in the middle of a change, while a scripted daemon holds
+// one step of it. It lets tear see or alter the store before the next daemon starts,
+// and requires the change to succeed.
+func (s scene) cutShort(control scripted.Control, step scripted.Trap, change func() error, tear func()) {
+	s.t.Helper()
+	step.Action = scripted.Hold
+	s.must(control.Arm(step))
+	c := call(change)
+	harness.Eventually(s.t, control.Sprung)
+	s.must(harness.WriteFile(gatePath(s.Store), nil))
+	before, err := s.Kill(harness.RoleDaemon)
+	s.must(err)
+	// A daemon that waits for the held step cannot exit until that is answered.
+	if control != s.control() {
+		s.must(control.Release())
+	}
+	s.await(func(now harness.Status) bool { return now.State != harness.Serving && !harness.Alive(before.DaemonPID) })
+	tear()
+	s.stillWaits(c)
+	s.bringBack()
+	s.must(s.result(c))
+}
+
+// endsAs checks both what is stored and what applications see.
+func (s scene) endsAs(want harness.Tree) {
+	s.t.Helper()
+	s.stores(want)
+	seen, err := harness.ReadTree(s.Dir)
+	s.must(errors.Join(err, seen.Match(want)))
+}
+
+func TestHalfRenamedFolderIsMovedToTheEnd(t *testing.T) {
+	folder := func(name string) harness.Tree {
+		return files(name+"/", "", name+"/a", "A", name+"/b", "B", name+"/sub/", "", name+"/sub/c", "C", name+"/sub/d", "D")
+	}
+	// An object store's daemon copies each entry, and then deletes the original.
+	for _, c := range []struct {
+		title   string
+		copied  harness.Tree
+		deleted []string
+	}{
+		{"one file moved and one copied", files("new/a", "A", "new/b", "B"), []string{"a"}},
+		{"a subfolder half moved", files("new/sub/c", "C"), []string{"sub/c"}},
+		{"only the old folder left", folder("new"), []string{"a", "b", "sub/c", "sub/d", "sub"}},
+	} {
+		t.Run(c.title, func(t *testing.T) {
+			s := kept(t, gated(scripted.Daemon()), folder("old"))
+			file := s.open("old/sub/d", unix.O_RDWR|unix.O_APPEND)
+			rename := func() error { return unix.Rename(s.Path("old"), s.Path("new")) }
+			s.cutShort(s.control(), scripted.Trap{Op: scripted.Rename}, rename, func() {
+				s.must(c.copied.Write(s.Store.Dir))
+				// A copy keeps its time, by which the open file is recognised.
+				if _, copied := c.copied["new/sub/d"]; copied {
+					info, err := os.Stat(s.Store.Path("old/sub/d"))
+					s.must(err)
+					s.must(os.Chtimes(s.Store.Path("new/sub/d"), info.ModTime(), info.ModTime()))
+				}
+				for _, name := range c.deleted {
+					s.must(os.Remove(s.Store.Path("old/" + name)))
+				}
+			})
+			s.write(file, "+1")
+			s.must(file.Close())
+			want := folder("new")
+			want["new/sub/d"] = []byte("D+1")
+			s.endsAs(want)
+		})
+	}
+}
+
+func TestClosedFileSurvivesAnEmptyRecordInRclonesCache(t *testing.T) {
+	for _, c := range []struct {
+		title string
+		seed  harness.Tree
+		want  string
+	}{
+		{"new file", nil, "new"},
+		{"change to a stored file", files("file", "0123456789"), "new3456789"},
+	} {
+		t.Run(c.title, func(t *testing.T) {
+			// The first rclone never gets to its upload, however slow the test is.
+			delay := func(store *harness.Store) string { return filepath.Join(store.Home, "write-back") }
+			s := kept(t, gated(wrapped(harness.RcloneCached(), func(store *harness.Store) []string {
+				harness.Check(t, harness.WriteFile(delay(store), []byte("1h")))
+				return []string{"sh", "-c", `read -r delay <"$0"; exec "$@" --vfs-write-back "$delay"`, delay(store)}
+			})), c.seed)
+			file := s.open("file", unix.O_RDWR|unix.O_CREAT)
+			s.write(file, "new")
+			s.must(file.Close())
+			s.await(func(now harness.Status) bool { return now.Handles == 0 })
+
+			s.takeDown()
+			s.must(s.Store.Holds(c.seed))
+			// rclone rewrites a record in place, so it is empty for a moment.
+			s.must(os.Truncate(filepath.Join(s.Store.Home, "cache/vfsMeta/local", s.Store.Path("file")), 0))
+			s.must(harness.WriteFile(delay(s.Store), []byte("100ms")))
+			s.bringBack()
+			s.shows("file", c.want)
+			s.stores(files("file", c.want))
+		})
+	}
+}
+
+// A daemon that works by path has a node for each name. Whichever name's writes were
+// replayed last would undo some of the other's.
+func TestOverlappingWritesThroughHardLinksKeepTheirOrder(t *testing.T) {
+	inMount := func(s scene) error { return unix.Link(s.Path("a"), s.Path("b")) }
+	inStore := func(s scene) error { return unix.Link(s.Store.Path("a"), s.Store.Path("b")) }
+	for _, c := range []struct {
+		daemon harness.Daemon
+		where  string
+		link   func(scene) error
+	}{
+		{harness.Bindfs(), "mount", inMount},
+		{harness.Bindfs(), "store", inStore},
+		{harness.SSHFS(), "mount", inMount},
+	} {
+		t.Run(fmt.Sprintf("%s/linked in the %s", c.daemon.Name, c.where), func(t *testing.T) {
+			s := kept(t, c.daemon, files("a", "00000000"))
+			s.must(c.link(s))
+			links := []*os.File{s.open("a", unix.O_WRONLY), s.open("b", unix.O_WRONLY)}
+			for i, text := range []string{"111111", "2222", "33"} {
+				_, err := links[i%2].WriteAt([]byte(text), 0)
+				s.must(err)
+			}
+			s.crash()
+			s.must(errors.Join(links[0].Close(), links[1].Close()))
+			s.endsAs(files("a", "33221100", "b", "33221100"))
+		})
+	}
+}
