@@ -15,6 +15,9 @@ import (
 const devicePath = "/dev/fuse"
 
 func resolveMountpoint(path string) (string, error) {
+	if filepath.Dir(path) == "/dev/fd" {
+		return path, nil // By FUSE's custom, this is the device of a mount that the caller made.
+	}
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, unix.ENOTCONN):

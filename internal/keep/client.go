@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
@@ -87,16 +87,11 @@ func (t target) dead() []folder {
 }
 
 func (f folder) dial() (*link.Conn[reply, request], error) {
-	dir, err := unix.Open(string(f), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	var socket *net.UnixConn
-	if err == nil {
-		defer link.CloseAll(dir)
-		socket, err = net.DialUnix("unixpacket", nil, &net.UnixAddr{Name: link.Path(dir) + "/" + controlName})
-	}
+	conn, err := link.Dial[reply, request](f.path(controlName))
 	var errno unix.Errno
 	switch {
 	case err == nil:
-		return link.Over[reply, request](socket), nil
+		return conn, nil
 	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ECONNREFUSED):
 		return nil, errNoHolder
 	case errors.As(err, &errno):
@@ -190,8 +185,8 @@ func clearDead(folders []folder) error {
 	if err != nil {
 		return err
 	}
-	log, sink := newLog(os.Stderr)
-	defer sink.flush()
+	log, sink := supervise.NewLog(os.Stderr)
+	defer sink.Flush()
 	for _, f := range folders {
 		lock, err := f.lock()
 		if err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
 )
@@ -80,7 +81,7 @@ func (c *control) finish() {
 		defer c.answering.Unlock()
 		close(done)
 	}()
-	awaitClosed(done, time.Second)
+	supervise.AwaitClosed(done, time.Second)
 }
 
 func (h *holder) serveControl() {
@@ -110,7 +111,7 @@ func (h *holder) serveControl() {
 
 // answer returns false if the client should get no reply.
 func (h *holder) answer(conn *link.Conn[request, reply]) (reply, bool) {
-	if uid, err := conn.PeerUID(); err != nil || uid != 0 && uid != os.Geteuid() {
+	if uid, _, err := conn.Peer(); err != nil || uid != 0 && uid != os.Geteuid() {
 		return reply{Error: "permission denied: only root and the user who made the mount may control it"}, true
 	}
 	conn.SetDeadline(time.Now().Add(controlPatience))

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/daemons"
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/proc"
 )
 
@@ -44,7 +45,7 @@ func (h *holder) beginEnding(deadline instant) {
 			err = h.dismiss()
 		}
 		h.stopProcesses()
-		h.output.finish()
+		h.output.Finish()
 		if err = errors.Join(err, loss); err != nil {
 			err = fmt.Errorf("%s is unmounted, but %w", h.mountpoint, err)
 		}
@@ -78,7 +79,7 @@ func (h *holder) abort(explain func(daemonOutput string) error) {
 	go func() {
 		h.await(2*helperPatience, func() bool { return !h.mounting })
 		h.stopProcesses()
-		h.conclude(explain(h.output.finish()))
+		h.conclude(explain(h.output.Finish()))
 	}()
 }
 
@@ -146,7 +147,7 @@ func (h *holder) dismiss() error {
 	}
 	// Each step begins the wait anew: the dismissal, the closed socket, the signal.
 	step, dismissed, terminated := now(), false, false
-	var watch activity
+	var watch supervise.Activity
 	for !h.await(endingTick, h.daemonGone) {
 		h.wake()
 		hand, _ := h.snapshot()
@@ -161,7 +162,7 @@ func (h *holder) dismiss() error {
 			return nil
 		case !dismissed && h.holds(func() bool { return run.dismissed }):
 			step, dismissed = now(), true
-		case dismissed && !terminated && step.elapsed() > exitGrace && (!mayHoldData || watch.quietFor(h.reaper) > hungAfter):
+		case dismissed && !terminated && step.elapsed() > exitGrace && (!mayHoldData || watch.QuietFor(h.reaper.Descendants(ofDaemon)) > hungAfter):
 			step, terminated = now(), true
 			h.terminate(run.process)
 		}
@@ -215,14 +216,14 @@ func (h *holder) stopProcesses() []proc.ID {
 // conclude clears up after the last process, and lets the holder exit. On trial, the mount
 // is the old holder's.
 func (h *holder) conclude(err error) {
-	h.records.flush(helperPatience)
+	h.records.Flush(helperPatience)
 	if !h.holds(func() bool { return h.onTrial }) {
 		err = errors.Join(err, h.clearUp())
 		if err == nil && h.holds(func() bool { return h.hand.Established }) {
 			h.log.Info("unmounted", "mountpoint", h.mountpoint)
 		}
 	}
-	h.bulletins.submit(func() {
+	h.bulletins.Submit(func() {
 		if h.parent.Send(bulletin{Kind: bulletinDone, Error: errorText(err)}) != nil && err != nil {
 			h.log.Error("the mount has ended", "error", err)
 		}

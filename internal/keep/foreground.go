@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
 )
@@ -30,7 +31,7 @@ type foreground struct {
 	fds      []int
 	// heard says that a holder has reported, so something may be mounted.
 	heard   bool
-	backoff backoff
+	backoff supervise.Backoff
 
 	// mu protects the fields below, which the goroutines for signals and exits use too.
 	mu        sync.Mutex
@@ -52,7 +53,7 @@ func (f *foreground) run() error {
 				return err
 			}
 			f.log.Error("cannot start a holder", "error", err)
-			time.Sleep(f.backoff.failed())
+			time.Sleep(f.backoff.Failed())
 			continue
 		}
 		last, done := f.follow()
@@ -68,7 +69,7 @@ func (f *foreground) run() error {
 		}
 		next.Death = "the holder " + exit.String()
 		f.log.Warn("replacing the holder", "reason", next.Death)
-		time.Sleep(f.backoff.exited(exit.Killed(), started.elapsed()))
+		time.Sleep(f.backoff.Exited(exit.Killed(), started.elapsed()))
 	}
 }
 

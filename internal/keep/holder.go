@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
 	"github.com/belay-storage/belay/internal/relay"
@@ -37,7 +38,7 @@ const (
 // updates on goroutines of their own, so supervision goes on while they wait.
 type holder struct {
 	log     *slog.Logger
-	output  *daemonOutput
+	output  *supervise.Output
 	reaper  *proc.Reaper
 	parent  *link.Conn[order, bulletin]
 	control control
@@ -47,8 +48,8 @@ type holder struct {
 	settings   Settings
 	boot       string
 
-	bulletins latest
-	records   latest
+	bulletins supervise.Latest
+	records   supervise.Latest
 	// view is what `belay status` reads, without mu.
 	view atomic.Pointer[view]
 	// turn holds a token while an unmount or an upgrade is under way.
@@ -77,12 +78,12 @@ type holder struct {
 	mounting bool
 
 	relay        *relayRun
-	relayBackoff backoff
+	relayBackoff supervise.Backoff
 	// relayDue is false while the next relay must wait.
 	relayDue bool
 
 	daemon        *daemonRun
-	daemonBackoff backoff
+	daemonBackoff supervise.Backoff
 	// daemonDue is false while the next daemon must wait.
 	daemonDue bool
 	// sweeping says that processes of the last daemon may be left.
@@ -114,8 +115,8 @@ func runHolder(string) error {
 	if err != nil || first.Kind == orderCheck {
 		return parent.Send(bulletin{Kind: bulletinDone, Error: errorText(err)})
 	}
-	log, sink := newLog(os.Stderr)
-	defer sink.flush()
+	log, sink := supervise.NewLog(os.Stderr)
+	defer sink.Flush()
 	h := &holder{
 		log: log, parent: parent, hand: hand, files: files,
 		mountpoint: hand.Mountpoint, folder: hand.Folder, settings: hand.Settings,
@@ -129,10 +130,10 @@ func runHolder(string) error {
 	return nil
 }
 
-func (h *holder) prepare(sink *logSink) error {
+func (h *holder) prepare(sink *supervise.LogSink) error {
 	var failures [4]error
 	h.boot, failures[0] = proc.BootID()
-	h.output, failures[1] = newDaemonOutput(h.hand.Daemon.name(), sink, !h.hand.Established)
+	h.output, failures[1] = supervise.NewOutput(h.hand.Daemon.name(), sink, !h.hand.Established)
 	h.reaper, failures[2] = proc.NewReaper(func(exit proc.Exit) { h.update(func() { h.childExited(exit) }) })
 	h.control.listener, failures[3] = adoptListener(h.files.listener)
 	if err := errors.Join(failures[:]...); err != nil || h.hand.Mount != nil {
@@ -166,7 +167,7 @@ func (h *holder) run(first order) {
 	go h.followOrders(serve)
 	<-h.ended
 	h.control.finish()
-	h.bulletins.flush(relayPatience)
+	h.bulletins.Flush(relayPatience)
 }
 
 func (h *holder) followOrders(commit func()) {
@@ -198,7 +199,7 @@ func (h *holder) outwait(stragglers []proc.ID) {
 	go func() {
 		for _, process := range stragglers {
 			for process.Wait(context.Background()) != nil {
-				time.Sleep(maxDelay)
+				time.Sleep(supervise.MaxDelay)
 			}
 		}
 		h.update(func() { h.sweeping = false })
@@ -276,7 +277,7 @@ func (h *holder) publish() {
 		h.reported = text
 		fds := h.files.list()
 		// Sending fails only if the foreground has been killed, which the mount outlives.
-		h.bulletins.submit(func() { _ = h.parent.Send(bulletin{Kind: bulletinHandover, Handover: text}, fds...) })
+		h.bulletins.Submit(func() { _ = h.parent.Send(bulletin{Kind: bulletinHandover, Handover: text}, fds...) })
 	}
 }
 
@@ -292,7 +293,7 @@ func (h *holder) noteRemains() {
 	if h.daemon != nil {
 		remains.Processes = append(remains.Processes, h.daemon.launched.Child.ID, h.daemon.process)
 	}
-	h.records.submit(func() {
+	h.records.Submit(func() {
 		if err := store(h.folder.path(recordName), remains); err != nil {
 			h.log.Warn("cannot record the mount; if all its processes die, unmount it by hand", "error", err)
 		}

@@ -69,7 +69,7 @@ func (h *holder) startDaemon() {
 		}
 		h.log.Error("cannot start the daemon", "error", err)
 		h.noteDown(err.Error())
-		h.later(h.daemonBackoff.failed(), func() { h.daemonDue = true })
+		h.later(h.daemonBackoff.Failed(), func() { h.daemonDue = true })
 		return
 	}
 	h.daemon, h.departed = run, nil
@@ -97,7 +97,7 @@ func (h *holder) launch(run *daemonRun) error {
 	}
 	run.launched, err = launch.Start(h.reaper, launch.Config{
 		Path: string(h.hand.Daemon.Path), Args: convert[string](h.hand.Daemon.Args), Env: convert[string](h.hand.Env),
-		Dir: link.Path(h.files.workdir), Folder: string(h.folder), Output: h.output.fd, Socket: socket,
+		Dir: link.Path(h.files.workdir), Folder: string(h.folder), Output: h.output.FD, Socket: socket,
 		Mounted: func(request launch.Request) {
 			h.update(func() { run.stage, run.request = stageMounted, request })
 		},
@@ -156,7 +156,7 @@ func (h *holder) checkUploads(request launch.Request) error {
 
 // mountForReal runs without mu, because the reaper may have to report fusermount's exit.
 func (h *holder) mountForReal(options fusemount.Options) {
-	h.records.flush(helperPatience)
+	h.records.Flush(helperPatience)
 	ctx, cancel := context.WithTimeout(context.Background(), helperPatience)
 	defer cancel()
 	var stack []fusemount.Identity
@@ -186,7 +186,11 @@ func (h *holder) daemonReported(event relay.Event) {
 	switch run := h.daemon; {
 	case event.Kind == relay.EventDaemonLost:
 		run.dismissed = true
-		h.daemonVanished(fmt.Sprintf("%s was dropped: %s", h.hand.Daemon.name(), event.Reason))
+		if reason := fmt.Sprintf("%s was dropped: %s", h.hand.Daemon.name(), event.Reason); event.Left {
+			h.daemonVanished(reason)
+		} else {
+			h.daemonFailed(reason)
+		}
 	case h.duty != keepBoth:
 	case event.Kind == relay.EventGreeted:
 		h.daemonGreeted(event.PID)
@@ -226,7 +230,7 @@ func (h *holder) daemonGreeted(pid int) {
 func (h *holder) daemonServes() {
 	run := h.daemon
 	run.stage, run.servingSince = stageServing, now()
-	h.output.release()
+	h.output.Release()
 	if h.hand.Established {
 		h.hand.LastPause = h.hand.DownSince.elapsed()
 		h.log.Info("serving again", "pid", run.process.PID, "pause", h.hand.LastPause.Round(100*time.Microsecond))
@@ -247,6 +251,8 @@ func (h *holder) daemonProcessExited(exit proc.Exit) {
 		if exit.PID == run.process.PID {
 			h.daemonFailed(text)
 		}
+	case run.stage == stageAttached && exit.Success() && len(h.reaper.Descendants(ofDaemon)) == 0:
+		// Its socket has closed, so the relay is about to report, and may have refused it.
 	case exit.PID == run.launched.Child.PID && !exit.Success(), len(h.reaper.Descendants(ofDaemon)) == 0:
 		// Any other exit may be that of a daemon which puts itself in the background.
 		if run.stage == stageStarted {
@@ -278,9 +284,9 @@ func (h *holder) daemonFailed(reason string) {
 	case h.provisional():
 		h.fail(nil)
 	case run.stage == stageServing:
-		h.dropDaemon(h.daemonBackoff.worked(run.servingSince.elapsed()))
+		h.dropDaemon(h.daemonBackoff.Worked(run.servingSince.elapsed()))
 	default:
-		h.dropDaemon(h.daemonBackoff.failed())
+		h.dropDaemon(h.daemonBackoff.Failed())
 	}
 }
 

@@ -28,7 +28,7 @@ type relayRun struct {
 func (h *holder) startRelay() {
 	run, err := h.spawnRelay()
 	if err != nil {
-		h.relayLost(err.Error(), true, h.relayBackoff.failed())
+		h.relayLost(err.Error(), true, h.relayBackoff.Failed())
 		return
 	}
 	h.relay = run
@@ -135,7 +135,7 @@ func (h *holder) relayExited(exit proc.Exit) {
 	run.conn.Close()
 	run.queries.Close()
 	if h.duty != keepNeither {
-		h.relayLost("the relay "+exit.String(), exit.Status.Exited(), h.relayBackoff.exited(exit.Killed(), run.started.elapsed()))
+		h.relayLost("the relay "+exit.String(), exit.Status.Exited(), h.relayBackoff.Exited(exit.Killed(), run.started.elapsed()))
 	}
 }
 

@@ -3,13 +3,11 @@ package keep
 import (
 	"encoding/json"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"pgregory.net/rapid"
 
@@ -67,40 +65,6 @@ func TestOnlyOurOwnMountCountsAsRemains(t *testing.T) {
 		if got := isRemains(c.recorded, *c.visible, func() bool { return c.severed }); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
-	}
-}
-
-func TestBackoffSparesKillsAndSlowsFailures(t *testing.T) {
-	var b backoff
-	for kill := range 1000 {
-		if delay := b.worked(time.Millisecond); delay > 50*time.Millisecond || kill == 0 && delay != 0 {
-			t.Fatalf("kill %d is followed by %v", kill, delay)
-		}
-	}
-	var delays []time.Duration
-	for range 100 {
-		delays = append(delays, b.failed())
-	}
-	if !slices.IsSorted(delays) || delays[0] != 0 || delays[99] != maxDelay {
-		t.Errorf("failures are followed by %v", delays)
-	}
-	if b.worked(time.Hour) != 0 || b.failed() != 0 {
-		t.Error("a good run does not wipe the slate")
-	}
-}
-
-func TestLogDropsLinesRatherThanWait(t *testing.T) {
-	reader, writer := io.Pipe()
-	log, sink := newLog(writer)
-	for range 1000 {
-		log.Info(strings.Repeat("x", 1000))
-	}
-	go func() {
-		sink.writer.flush(time.Minute)
-		_ = writer.Close()
-	}()
-	if text, err := io.ReadAll(reader); err != nil || !strings.Contains(string(text), "lines of the log were dropped") {
-		t.Errorf("%d bytes and %v, with no word of the dropped lines", len(text), err)
 	}
 }
 

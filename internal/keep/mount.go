@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/daemons"
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
@@ -36,8 +37,8 @@ func Mount(config Config) error {
 		return err
 	}
 	survive(unix.SIGPIPE, unix.SIGHUP)
-	log, sink := newLog(os.Stderr)
-	defer sink.flush()
+	log, sink := supervise.NewLog(os.Stderr)
+	defer sink.Flush()
 	f := &foreground{log: log, mountpoint: hand.Mountpoint, signals: make(chan os.Signal, 1)}
 	signal.Notify(f.signals, unix.SIGINT, unix.SIGTERM)
 	if f.reaper, err = proc.NewReaper(f.noteExit); err != nil {

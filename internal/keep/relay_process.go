@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
 	"github.com/belay-storage/belay/internal/relay"
@@ -82,17 +83,18 @@ func runRelay(mountpoint string) error {
 	if err != nil {
 		return err
 	}
-	device, err := unpolledDevice(fds[0])
+	device, err := UnpolledDevice(fds[0])
 	if err != nil {
 		return err
 	}
-	log, sink := newLog(os.Stderr)
-	defer sink.flush()
+	log, sink := supervise.NewLog(os.Stderr)
+	defer sink.Flush()
+	notifiers := Notifiers(mountpoint)
 	r, err := relay.New(relay.Config{
 		Device: device, State: os.NewFile(uintptr(fds[1]), "state"), Spill: os.NewFile(uintptr(fds[2]), "spill"),
 		GiveUp: first.Settings.GiveUp, HangTimeout: first.Settings.HangTimeout, Log: log,
 		Events: forwardEvents(holder), AtRisk: keepLedger(first.Folder, log),
-		OpenNotifier: notifierOpener(mountpoint, fds[0]), Crash: crashHook(),
+		OpenNotifier: func() (io.WriteCloser, error) { return notifiers(fds[0]) }, Crash: crashHook(),
 	})
 	if err != nil {
 		return err
@@ -109,9 +111,9 @@ func runRelay(mountpoint string) error {
 	return <-ended
 }
 
-// unpolledDevice wraps the device while it is blocking, which keeps it out of the runtime's
+// UnpolledDevice wraps the device while it is blocking, which keeps it out of the runtime's
 // poller. No other relay is running, so the flag is ours to change.
-func unpolledDevice(fd int) (*os.File, error) {
+func UnpolledDevice(fd int) (*os.File, error) {
 	err := unix.SetNonblock(fd, false)
 	device := os.NewFile(uintptr(fd), "fuse")
 	if err := errors.Join(err, unix.SetNonblock(fd, true)); err != nil {
@@ -182,11 +184,11 @@ func answerQueries(r *relay.Relay, queries *link.Conn[statusQuery, statusAnswer]
 }
 
 func keepLedger(f folder, log *slog.Logger) func([]relay.FileStatus) {
-	var writer latest
+	var writer supervise.Latest
 	var failing bool
 	return func(files []relay.FileStatus) {
 		entry := ledger{Version: ledgerVersion, Files: append([]relay.FileStatus{}, files...)}
-		writer.submit(func() {
+		writer.Submit(func() {
 			err := store(f.path(ledgerName), entry)
 			if err != nil && !failing {
 				log.Warn("cannot note which files are at risk", "error", err)
@@ -197,10 +199,12 @@ func keepLedger(f folder, log *slog.Logger) func([]relay.FileStatus) {
 	}
 }
 
-func notifierOpener(mountpoint string, device int) func() (io.WriteCloser, error) {
+// Notifiers returns a way to start the helper for relay.Config.OpenNotifier. It takes over
+// the reaping of children, so a process calls it once.
+func Notifiers(mountpoint string) func(device int) (io.WriteCloser, error) {
 	reaper, reaperErr := proc.NewReaper(func(proc.Exit) {})
 	executable, executableErr := openExecutable()
-	return func() (io.WriteCloser, error) {
+	return func(device int) (io.WriteCloser, error) {
 		if err := errors.Join(reaperErr, executableErr); err != nil {
 			return nil, err
 		}

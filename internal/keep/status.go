@@ -103,7 +103,7 @@ func (h *holder) status() Status {
 	}
 	status := h.view.Load().status
 	// What is shown here must not be unknown to the next holder, or restarts could fail to rise.
-	h.bulletins.flush(relayPatience / 10)
+	h.bulletins.Flush(relayPatience / 10)
 	if status.State == Serving && !inner.Serving {
 		status.State = Recovering
 	}

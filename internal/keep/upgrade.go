@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/daemons"
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/relay"
 )
@@ -144,7 +145,7 @@ func (h *holder) replace(propose func() (handover, []int)) error {
 	h.await(relayPatience, func() bool { return h.relay == nil })
 	h.retireDaemon()
 	stragglers := h.stopProcesses()
-	h.records.flush(relayPatience)
+	h.records.Flush(relayPatience)
 	// A sweep that is still going would take the new holder for a daemon.
 	err := errors.New("the old daemon is stuck in the kernel")
 	if len(stragglers) == 0 && h.await(relayPatience, func() bool { return !h.sweeping }) {
@@ -165,10 +166,10 @@ func (h *holder) replace(propose func() (handover, []int)) error {
 // retireDaemon gives the old daemon, whose socket is closed, time to exit. One that Belay
 // does not know may be storing closed files, so it gets as long as callers can spare.
 func (h *holder) retireDaemon() {
-	var watch activity
+	var watch supervise.Activity
 	hand, _ := h.snapshot()
 	for deadline := after(h.settings.GiveUp / 4); !h.await(retireGrace, h.daemonGone); {
-		if hand.Kind != daemons.Unknown || watch.quietFor(h.reaper) > retireQuiet {
+		if hand.Kind != daemons.Unknown || watch.QuietFor(h.reaper.Descendants(ofDaemon)) > retireQuiet {
 			return
 		}
 		if now() > deadline {
@@ -211,10 +212,10 @@ func (h *holder) try(hand handover, fds []int) error {
 	}
 	_ = h.control.listener.Close()
 	news.Kind, news.PID = bulletinSuccessor, child.PID
-	h.bulletins.submit(func() {
+	h.bulletins.Submit(func() {
 		_ = h.parent.Send(news, append(theirs, successor)...) // The foreground may have been killed.
 	})
-	h.bulletins.flush(relayPatience)
+	h.bulletins.Flush(relayPatience)
 	conn.SetDeadline(time.Time{})
 	_ = conn.Send(order{Kind: orderCommit}) // If the new holder has died since, the foreground replaces it.
 	h.log.Info("upgraded", "mountpoint", h.mountpoint, "holder", child.PID)

@@ -107,6 +107,8 @@ type Event struct {
 	Run    uint64    `json:"run,omitempty"`
 	PID    int       `json:"pid,omitempty"`
 	Reason string    `json:"reason,omitempty"`
+	// Left says that a lost daemon closed its socket, so its exit explains more than Reason.
+	Left bool `json:"left,omitempty"`
 }
 
 // Protection says what a daemon's death would do to a file's recent writes.

@@ -29,6 +29,8 @@ type session struct {
 	pid      int      // of the process that answered INIT
 
 	started, ready, dismissed, severed bool
+	// left says that the daemon closed its end.
+	left bool
 
 	latches  map[latchKey]latch
 	changing map[state.NodeRef]int  // changes to a node that the daemon has in hand
@@ -105,7 +107,7 @@ func (r *Relay) sever(reason string) {
 	if s.dismissed {
 		r.emit(Event{Kind: EventDismissed, Run: s.Run})
 	} else {
-		r.emit(Event{Kind: EventDaemonLost, Run: s.Run, Reason: reason})
+		r.emit(Event{Kind: EventDaemonLost, Run: s.Run, Reason: reason, Left: s.left})
 	}
 }
 
@@ -168,6 +170,7 @@ func (r *Relay) exchange(events int16) {
 		case errors.Is(err, unix.EAGAIN), events&unix.POLLIN != 0:
 			return
 		default:
+			s.left = true
 			r.sever("it takes no more requests: " + err.Error())
 		}
 	}
@@ -185,6 +188,7 @@ func (r *Relay) hear(s *session) error {
 	case err != nil:
 		return fmt.Errorf("its socket failed: %w", err)
 	case n == 0:
+		r.session.left = true
 		return errors.New("it closed its device")
 	}
 	reply, err := wire.ParseReply(r.inbox[:n])

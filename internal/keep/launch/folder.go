@@ -16,6 +16,7 @@ import (
 const (
 	decoyName    = "decoy"
 	standInsName = "bin"
+	socketName   = "stand-in.sock"
 	// pollProbeName is a file that go-fuse opens under its own mount point before it
 	// reports success. It may only appear at the mount: libfuse 2 wants an empty folder.
 	pollProbeName = ".go-fuse-epoll-hack"
@@ -59,7 +60,7 @@ func CleanFolder(folder string) error {
 	for _, name := range standInNames() {
 		err = errors.Join(err, remove(filepath.Join(standIns, name)))
 	}
-	return errors.Join(err, remove(standIns))
+	return errors.Join(err, remove(standIns), remove(filepath.Join(folder, socketName)))
 }
 
 func removeDecoy(decoy string) error {

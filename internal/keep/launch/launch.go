@@ -5,7 +5,8 @@
 // call of mount(2) and reports it here; the launcher puts the socket in place of the
 // descriptor named in the call, and makes the call return 0. Nothing is mounted. A daemon
 // that leaves mounting to fusermount finds a stand-in on its PATH, which makes the same
-// call on its behalf.
+// call on its behalf. Where a container's profile refuses mount(2), that refusal outranks
+// the filter: the daemon turns to fusermount, and the stand-in asks at a socket instead.
 //
 // The filter is no sandbox: it guides a cooperating program, with that program's rights.
 // If the launcher dies, the daemon's later calls of mount(2) fail with ENOSYS.
@@ -14,6 +15,7 @@ package launch
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -46,6 +48,10 @@ type Config struct {
 	Output int
 	// Socket is what the daemon gets in place of /dev/fuse. The launcher closes it.
 	Socket int
+	// Inherit are further descriptors for the daemon, from 3 on. They stay the caller's.
+	Inherit []int
+	// Confined says that mount(2) may be refused, so that stand-ins need the socket.
+	Confined bool
 	// Mounted is called at most once, from another goroutine, when the daemon has the socket.
 	Mounted func(Request)
 	// Refused is called, from that goroutine, with the reason for failing a mount.
@@ -65,6 +71,7 @@ type Daemon struct {
 	// Child is the process that was started, which may leave the work to a descendant.
 	Child    proc.Child
 	listener *os.File
+	standIns *net.UnixListener
 }
 
 // Start runs a daemon in a session of its own. Every process of an earlier run in the
@@ -75,7 +82,11 @@ func Start(starter Starter, config Config) (*Daemon, error) {
 		link.CloseAll(config.Socket)
 		return nil, err
 	}
-	go (&trap{config: config, decoy: decoy, socket: config.Socket}).serve(daemon.listener)
+	t := &trap{config: config, decoy: decoy, socket: config.Socket}
+	go t.serve(daemon.listener)
+	if config.Confined {
+		go t.serveStandIns(daemon.standIns)
+	}
 	return daemon, nil
 }
 
@@ -91,18 +102,24 @@ func start(starter Starter, config Config) (*Daemon, string, error) {
 	defer func() { _ = null.Close() }()
 	spec := proc.Spec{
 		Path: config.Path, Args: substitute(config.Args, decoy), Env: environment(config.Env, standIns),
-		Dir: config.Dir, Files: []int{int(null.Fd()), config.Output, config.Output}, Session: true,
+		Dir: config.Dir, Files: append([]int{int(null.Fd()), config.Output, config.Output}, config.Inherit...), Session: true,
 	}
 	var daemon Daemon
+	if config.Confined {
+		if daemon.standIns, err = link.Listen(filepath.Join(config.Folder, socketName), 0o600); err != nil {
+			return nil, "", err
+		}
+	}
 	done := make(chan error)
 	go func() {
 		// A filter cannot be taken off. The thread stays locked, so it ends with this goroutine.
 		runtime.LockOSThread()
 		var err error
 		if daemon.listener, err = installFilter(); err == nil {
-			if daemon.Child, err = starter.Start(spec); err != nil {
-				err = errors.Join(err, daemon.listener.Close())
-			}
+			daemon.Child, err = starter.Start(spec)
+		}
+		if err != nil {
+			daemon.Close()
 		}
 		done <- err
 	}()
@@ -110,7 +127,12 @@ func start(starter Starter, config Config) (*Daemon, string, error) {
 }
 
 // Close stops answering the daemon's calls. It does not end the daemon.
-func (d *Daemon) Close() { _ = d.listener.Close() }
+func (d *Daemon) Close() {
+	_ = d.listener.Close()
+	if d.standIns != nil {
+		_ = d.standIns.Close()
+	}
+}
 
 // CheckArgs refuses a command line that has no place for the mount point.
 func CheckArgs(args []string) error {

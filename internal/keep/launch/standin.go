@@ -78,18 +78,30 @@ func StandIn(args []string) error {
 	if err != nil {
 		return err
 	}
-	// The trap replaces this descriptor. Where it does not, the kernel refuses it.
-	fd, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return fmt.Errorf("open %s: %w", os.DevNull, err)
+	fd, err := mountByTrap(call.mountpoint, options)
+	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS) {
+		fd, err = mountBySocket(call.mountpoint, options)
 	}
-	defer link.CloseAll(fd)
-	mount := options.Call(fd, os.Getuid(), os.Getgid())
-	if err := unix.Mount(mount.Source, call.mountpoint, mount.Type, mount.Flags, mount.Data); err != nil {
+	if err != nil {
 		return fmt.Errorf("mount %s (a kept daemon may mount once, on %s): %w", call.mountpoint, Placeholder, err)
 	}
+	defer link.CloseAll(fd)
 	if err := unix.Sendmsg(socket, []byte{0}, unix.UnixRights(fd), nil, 0); err != nil {
 		return fmt.Errorf("return the device: %w", err)
 	}
 	return nil
+}
+
+func mountByTrap(mountpoint string, options fusemount.Options) (int, error) {
+	// The trap replaces this descriptor. Where it does not, the kernel refuses it.
+	fd, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, fmt.Errorf("open %s: %w", os.DevNull, err)
+	}
+	mount := options.Call(fd, os.Getuid(), os.Getgid())
+	if err := unix.Mount(mount.Source, mountpoint, mount.Type, mount.Flags, mount.Data); err != nil {
+		link.CloseAll(fd)
+		return -1, err
+	}
+	return fd, nil
 }

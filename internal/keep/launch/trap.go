@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -15,16 +16,22 @@ import (
 	"github.com/belay-storage/belay/internal/linux/proc"
 )
 
-// trap answers the calls that the filter reports, on one goroutine.
+// trap answers the calls that the filter reports, and those of stand-ins.
 type trap struct {
 	config Config
 	decoy  string
+	// mu is held while a call is answered.
+	mu sync.Mutex
 	// socket is -1 once the daemon has it.
 	socket int
 }
 
 func (t *trap) serve(listener *os.File) {
-	defer func() { link.CloseAll(t.socket) }()
+	defer func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.closeSocket()
+	}()
 	raw, err := listener.SyscallConn()
 	if err != nil {
 		return
@@ -54,6 +61,8 @@ func (t *trap) serve(listener *os.File) {
 }
 
 func (t *trap) answer(listener int, call notification) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	answer := verdict{id: call.id}
 	var request *Request
 	var err error
@@ -75,10 +84,27 @@ func (t *trap) answer(listener int, call notification) {
 	}
 	// A caller that a signal has interrupted gets no answer, and calls again.
 	if ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &answer) == nil && request != nil {
-		link.CloseAll(t.socket)
-		t.socket = -1
+		t.closeSocket()
 		t.config.Mounted(*request)
 	}
+}
+
+func (t *trap) closeSocket() {
+	link.CloseAll(t.socket)
+	t.socket = -1
+}
+
+// admit prepares for a mount by the given process, unless the daemon has had its socket.
+func (t *trap) admit(pid int, options fusemount.Options) (*Request, error) {
+	if t.socket < 0 {
+		return nil, errors.New("the daemon mounted a second time")
+	}
+	if err := os.WriteFile(filepath.Join(t.decoy, pollProbeName), nil, 0o600); err != nil {
+		return nil, fmt.Errorf("prepare the decoy: %w", err)
+	}
+	request := &Request{Options: options}
+	request.PID, request.Program = principal(pid)
+	return request, nil
 }
 
 // mount gives the caller the socket. It returns nil for a mount that is none of our business.
@@ -101,18 +127,14 @@ func (t *trap) mount(listener int, call notification) (*Request, error) {
 	if !fusemount.IsFUSE(fsType) || !t.isDecoy(pid, target) {
 		return nil, nil
 	}
-	if t.socket < 0 {
-		return nil, errors.New("the daemon mounted a second time")
-	}
 	options, fd, err := fusemount.ParseCall(fusemount.Call{Source: source, Type: fsType, Flags: flags, Data: data})
 	if err != nil {
 		return nil, err
 	}
-	if err := os.WriteFile(filepath.Join(t.decoy, pollProbeName), nil, 0o600); err != nil {
-		return nil, fmt.Errorf("prepare the decoy: %w", err)
+	request, err := t.admit(pid, options)
+	if err != nil {
+		return nil, err
 	}
-	request := &Request{Options: options}
-	request.PID, request.Program = principal(pid)
 	// This fails if the caller has died, so what was read above was not a stranger's.
 	err = ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, &injection{
 		id: call.id, flags: unix.SECCOMP_ADDFD_FLAG_SETFD,

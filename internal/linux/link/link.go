@@ -172,11 +172,11 @@ func (c *Conn[In, Out]) SetSendDeadline(deadline time.Time) {
 	_ = c.socket.SetWriteDeadline(deadline)
 }
 
-// PeerUID returns the user that made the other end.
-func (c *Conn[In, Out]) PeerUID() (int, error) {
+// Peer returns the user and the process that made the other end.
+func (c *Conn[In, Out]) Peer() (uid, pid int, err error) {
 	raw, err := c.socket.SyscallConn()
 	if err != nil {
-		return 0, fmt.Errorf("identify the peer: %w", err)
+		return 0, 0, fmt.Errorf("identify the peer: %w", err)
 	}
 	var peer *unix.Ucred
 	var failure error
@@ -184,9 +184,9 @@ func (c *Conn[In, Out]) PeerUID() (int, error) {
 		peer, failure = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
 	})
 	if err := errors.Join(err, failure); err != nil {
-		return 0, fmt.Errorf("identify the peer: %w", err)
+		return 0, 0, fmt.Errorf("identify the peer: %w", err)
 	}
-	return int(peer.Uid), nil
+	return int(peer.Uid), int(peer.Pid), nil
 }
 
 // Dup returns a new descriptor for this end, to pass to another process.

@@ -1,13 +1,13 @@
-package keep
+package supervise
 
 import (
 	"sync"
 	"time"
 )
 
-// latest runs jobs on a goroutine of its own, where each job makes those before it
+// Latest runs jobs on a goroutine of its own, where each job makes those before it
 // needless. It lets a loop that must not block publish its state to something that may.
-type latest struct {
+type Latest struct {
 	// mu protects the fields below.
 	mu   sync.Mutex
 	next func()
@@ -15,8 +15,8 @@ type latest struct {
 	idle chan struct{}
 }
 
-// submit replaces any job that has not started.
-func (l *latest) submit(job func()) {
+// Submit replaces any job that has not started.
+func (l *Latest) Submit(job func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.next = job
@@ -30,7 +30,7 @@ func (l *latest) submit(job func()) {
 	}
 }
 
-func (l *latest) take() func() {
+func (l *Latest) take() func() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	job := l.next
@@ -42,18 +42,18 @@ func (l *latest) take() func() {
 	return job
 }
 
-// flush waits until no job is left, or for patience.
-func (l *latest) flush(patience time.Duration) {
+// Flush waits until no job is left, or for patience.
+func (l *Latest) Flush(patience time.Duration) {
 	l.mu.Lock()
 	idle := l.idle
 	l.mu.Unlock()
 	if idle != nil {
-		awaitClosed(idle, patience)
+		AwaitClosed(idle, patience)
 	}
 }
 
-// awaitClosed waits until the channel is closed, or for patience.
-func awaitClosed(done <-chan struct{}, patience time.Duration) {
+// AwaitClosed waits until the channel is closed, or for patience.
+func AwaitClosed(done <-chan struct{}, patience time.Duration) {
 	select {
 	case <-done:
 	case <-time.After(patience):

@@ -1,4 +1,4 @@
-package keep
+package supervise
 
 import (
 	"fmt"
@@ -8,24 +8,25 @@ import (
 	"time"
 )
 
-// logSink is a writer that never blocks: a terminal that is stopped, or a pipe that nobody
+// LogSink is a writer that never blocks: a terminal that is stopped, or a pipe that nobody
 // reads, must not stop a mount. It drops what does not fit, and says so.
-type logSink struct {
+type LogSink struct {
 	out    io.Writer
-	writer latest
+	writer Latest
 	// mu protects the fields below.
 	mu      sync.Mutex
 	pending []byte
 	dropped int
 }
 
-func newLog(out io.Writer) (*slog.Logger, *logSink) {
-	sink := &logSink{out: out}
+// NewLog returns a logger that never blocks, and its sink.
+func NewLog(out io.Writer) (*slog.Logger, *LogSink) {
+	sink := &LogSink{out: out}
 	return slog.New(slog.NewTextHandler(sink, nil)), sink
 }
 
 // Write takes whole lines.
-func (s *logSink) Write(line []byte) (int, error) {
+func (s *LogSink) Write(line []byte) (int, error) {
 	const capacity = 256 << 10
 	s.mu.Lock()
 	if len(s.pending)+len(line) > capacity {
@@ -34,11 +35,11 @@ func (s *logSink) Write(line []byte) (int, error) {
 		s.pending = append(s.pending, line...)
 	}
 	s.mu.Unlock()
-	s.writer.submit(s.drain)
+	s.writer.Submit(s.drain)
 	return len(line), nil
 }
 
-func (s *logSink) drain() {
+func (s *LogSink) drain() {
 	s.mu.Lock()
 	text := s.pending
 	if s.dropped > 0 {
@@ -51,4 +52,5 @@ func (s *logSink) drain() {
 	}
 }
 
-func (s *logSink) flush() { s.writer.flush(time.Second) }
+// Flush gives the lines that are waiting a moment to be written.
+func (s *LogSink) Flush() { s.writer.Flush(time.Second) }

@@ -1,10 +1,11 @@
-package keep
+package supervise
 
 import (
 	"bufio"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -13,16 +14,18 @@ import (
 	"github.com/belay-storage/belay/internal/report"
 )
 
-// daemonOutput forwards what daemons print, and remembers the end of it.
+// Output forwards what daemons print, and remembers the end of it.
 //
 // A first daemon's lines are held back for a moment. If it fails at once, as it does for a
 // mistake in its arguments, they appear only in the one message that reports the failure.
-type daemonOutput struct {
-	// fd is the end for daemons to write to.
-	fd   int
+type Output struct {
+	// FD is the end for daemons to write to.
+	FD   int
 	name string
 	out  io.Writer
-	done chan struct{}
+	// redact hides the daemon's secrets.
+	redact *strings.Replacer
+	done   chan struct{}
 	// mu protects the fields below.
 	mu   sync.Mutex
 	tail []string
@@ -35,7 +38,8 @@ const (
 	outputHoldBack  = 2 * time.Second
 )
 
-func newDaemonOutput(name string, out io.Writer, holdBack bool) (*daemonOutput, error) {
+// NewOutput forwards the lines of the named daemon to out, with any of the secrets hidden.
+func NewOutput(name string, out io.Writer, holdBack bool, secrets ...string) (*Output, error) {
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		return nil, fmt.Errorf("make a pipe for the daemon's output: %w", err)
@@ -45,9 +49,9 @@ func newDaemonOutput(name string, out io.Writer, holdBack bool) (*daemonOutput, 
 	if err != nil {
 		return nil, err
 	}
-	o := &daemonOutput{fd: fd, name: report.Printable(name), out: out, done: make(chan struct{}), held: holdBack}
+	o := &Output{FD: fd, name: report.Printable(name), out: out, done: make(chan struct{}), held: holdBack, redact: redactor(secrets)}
 	if holdBack {
-		time.AfterFunc(outputHoldBack, o.release)
+		time.AfterFunc(outputHoldBack, o.Release)
 	}
 	go func() {
 		defer close(o.done)
@@ -58,13 +62,28 @@ func newDaemonOutput(name string, out io.Writer, holdBack bool) (*daemonOutput, 
 			if err != nil {
 				return
 			}
-			o.add(string(line))
+			o.add(o.redact.Replace(string(line)))
 		}
 	}()
 	return o, nil
 }
 
-func (o *daemonOutput) add(line string) {
+// redactor hides each line of a secret, since output is handled by lines. The longest come first,
+// so that one secret which begins another does not leave the other's end.
+func redactor(secrets []string) *strings.Replacer {
+	const shortest = 4 // Anything shorter would be found all over the text.
+	lines := strings.Split(strings.Join(secrets, "\n"), "\n")
+	slices.SortFunc(lines, func(a, b string) int { return len(b) - len(a) })
+	var pairs []string
+	for _, line := range lines {
+		if line = strings.TrimSpace(line); len(line) >= shortest {
+			pairs = append(pairs, line, "[secret]")
+		}
+	}
+	return strings.NewReplacer(pairs...)
+}
+
+func (o *Output) add(line string) {
 	if strings.TrimSpace(line) == "" {
 		return
 	}
@@ -82,12 +101,12 @@ func (o *daemonOutput) add(line string) {
 	}
 }
 
-func (o *daemonOutput) forward(line string) {
+func (o *Output) forward(line string) {
 	_, _ = fmt.Fprintf(o.out, "%s: %s\n", o.name, report.Printable(strings.ReplaceAll(line, "\t", "    ")))
 }
 
-// release stops holding lines back.
-func (o *daemonOutput) release() {
+// Release stops holding lines back.
+func (o *Output) Release() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.held {
@@ -98,10 +117,10 @@ func (o *daemonOutput) release() {
 	o.held = false
 }
 
-// finish returns the last lines. No daemon may be running, or start afterwards.
-func (o *daemonOutput) finish() string {
-	link.CloseAll(o.fd)
-	awaitClosed(o.done, time.Second)
+// Finish returns the last lines. No daemon may be running, or start afterwards.
+func (o *Output) Finish() string {
+	link.CloseAll(o.FD)
+	AwaitClosed(o.done, time.Second)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.held = false
