@@ -1,0 +1,288 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: fuseprofiles.belay.dev
+  labels:
+    app.kubernetes.io/name: belay
+spec:
+  group: belay.dev
+  scope: Cluster
+  names:
+    kind: FuseProfile
+    listKind: FuseProfileList
+    plural: fuseprofiles
+    singular: fuseprofile
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Image, type: string, jsonPath: .spec.image}
+        - {name: Daemon, type: string, jsonPath: ".spec.command[0]"}
+        - {name: Cache, type: string, jsonPath: .spec.cache.mountPath}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          description: >-
+            A FuseProfile says how Belay runs one kind of FUSE daemon. A StorageClass or a PersistentVolume names
+            it and fills its parameters. Whoever may write one may run any pod on any node.
+          type: object
+          required: [spec]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata: {type: object}
+            spec:
+              description: The daemon, its parameters and its rights.
+              type: object
+              required: [image, command]
+              properties:
+                image:
+                  description: The daemon's image. Changing it moves each mounted volume to a new mount pod.
+                  type: string
+                  minLength: 1
+                imagePullPolicy:
+                  description: When the image is pulled.
+                  type: string
+                  enum: [Always, IfNotPresent, Never]
+                  default: IfNotPresent
+                imagePullSecrets:
+                  description: Secrets in Belay's namespace with which to pull the image.
+                  type: array
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        type: string
+                        minLength: 1
+                command:
+                  description: >-
+                    The daemon and its arguments, run without a shell. {} is the mount point, {volume} the volume's handle,
+                    {cache} the cache's path, {secret.KEY} a secret's file and {NAME} a parameter. {{ and }} are plain braces.
+                  type: array
+                  minItems: 2
+                  maxItems: 256
+                  items:
+                    type: string
+                    maxLength: 4096
+                  x-kubernetes-validations:
+                    - rule: self.exists(argument, argument.contains('{}'))
+                      message: write {} where the daemon expects its mount point
+                env:
+                  description: The daemon's environment. HOME is /tmp unless it is set here.
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [name]
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name:
+                        description: The variable's name.
+                        type: string
+                        pattern: '^[A-Za-z_][A-Za-z0-9_]*$'
+                      value:
+                        description: Its value, with any placeholder but {}. It shows in the pod, so it is no place for a secret.
+                        type: string
+                parameters:
+                  description: The values that a StorageClass or a PersistentVolume may give.
+                  type: array
+                  maxItems: 64
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [name]
+                  items:
+                    type: object
+                    required: [name, pattern]
+                    properties:
+                      name:
+                        description: The key in parameters or volumeAttributes, and the placeholder {NAME}.
+                        type: string
+                        maxLength: 63
+                        pattern: '^[A-Za-z][A-Za-z0-9_-]*$'
+                        x-kubernetes-validations:
+                          - rule: "!(self in ['kind', 'profile', 'recovery', 'volume', 'cache'])"
+                            message: kind, profile, recovery, volume and cache are Belay's own names
+                      pattern:
+                        description: A regular expression (RE2) that must match the whole value.
+                        type: string
+                        minLength: 1
+                      default:
+                        description: The value if none is given. Without a default the parameter is required.
+                        type: string
+                      description:
+                        description: What the parameter means. An error about the parameter repeats it.
+                        type: string
+                secret:
+                  description: The keys of the volume's node-stage Secret that the daemon gets.
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [key]
+                  items:
+                    type: object
+                    required: [key]
+                    properties:
+                      key:
+                        description: The key in the Secret.
+                        type: string
+                        maxLength: 253
+                        pattern: '^[A-Za-z0-9._-]+$'
+                      env:
+                        description: The variable that holds the value. Without one it is a file in memory, at {secret.KEY}.
+                        type: string
+                        pattern: '^[A-Za-z_][A-Za-z0-9_]*$'
+                      optional:
+                        description: Whether the Secret may lack the key.
+                        type: boolean
+                cache:
+                  description: A folder on the node that outlives the mount pod.
+                  type: object
+                  required: [mountPath]
+                  properties:
+                    mountPath:
+                      description: Where the daemon sees it, and the placeholder {cache}. A change does not reach a mounted volume.
+                      type: string
+                      pattern: '^/.+'
+                resources:
+                  description: The resources of the daemon's container.
+                  type: object
+                  properties:
+                    limits:
+                      description: The most that the container may use.
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-int-or-string: true
+                        anyOf: [{type: integer}, {type: string}]
+                        pattern: '^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$'
+                    requests:
+                      description: What the node sets aside for the container.
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-int-or-string: true
+                        anyOf: [{type: integer}, {type: string}]
+                        pattern: '^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$'
+                relayResources:
+                  description: The resources of the relay's container, whose memory includes the journal's.
+                  type: object
+                  properties:
+                    limits:
+                      description: The most that the container may use.
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-int-or-string: true
+                        anyOf: [{type: integer}, {type: string}]
+                        pattern: '^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$'
+                    requests:
+                      description: What the node sets aside for the container.
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-int-or-string: true
+                        anyOf: [{type: integer}, {type: string}]
+                        pattern: '^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$'
+                securityContext:
+                  description: The rights of the daemon's container. Each field that is set replaces a default.
+                  type: object
+                  properties:
+                    runAsUser:
+                      description: The daemon's user, 65532 by default. A change does not reach a mounted volume.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 2147483647
+                    runAsGroup:
+                      description: The daemon's group, 65532 by default. A change does not reach a mounted volume.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 2147483647
+                    runAsNonRoot:
+                      description: Whether kubelet refuses to run the daemon as root. True by default, unless runAsUser is 0.
+                      type: boolean
+                    privileged:
+                      description: Whether the container is privileged. False by default.
+                      type: boolean
+                    allowPrivilegeEscalation:
+                      description: Whether a process may gain rights. False by default, unless privileged or SYS_ADMIN implies it.
+                      type: boolean
+                    readOnlyRootFilesystem:
+                      description: Whether the image's files are read-only. False by default.
+                      type: boolean
+                    capabilities:
+                      description: The daemon's capabilities.
+                      type: object
+                      properties:
+                        add:
+                          description: Those to add. None by default.
+                          type: array
+                          items: {type: string}
+                        drop:
+                          description: Those to drop. ALL by default.
+                          type: array
+                          items: {type: string}
+                    seccompProfile:
+                      description: The seccomp profile, RuntimeDefault by default.
+                      type: object
+                      required: [type]
+                      properties:
+                        type:
+                          description: The kind of profile.
+                          type: string
+                          enum: [RuntimeDefault, Localhost, Unconfined]
+                        localhostProfile:
+                          description: The profile on the node, for the type Localhost.
+                          type: string
+                    appArmorProfile:
+                      description: The AppArmor profile.
+                      type: object
+                      required: [type]
+                      properties:
+                        type:
+                          description: The kind of profile.
+                          type: string
+                          enum: [RuntimeDefault, Localhost, Unconfined]
+                        localhostProfile:
+                          description: The profile on the node, for the type Localhost.
+                          type: string
+                    seLinuxOptions:
+                      description: The SELinux context.
+                      type: object
+                      properties:
+                        user: {description: The SELinux user., type: string}
+                        role: {description: The SELinux role., type: string}
+                        type: {description: The SELinux type., type: string}
+                        level: {description: The SELinux level., type: string}
+                giveUp:
+                  description: How long a call waits for the daemon to come back before it fails. The default is 60s.
+                  type: string
+                  maxLength: 32
+                  pattern: '^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$'
+                hangTimeout:
+                  description: How long the daemon may leave a request unanswered before it is restarted. The default is 0s, for ever.
+                  type: string
+                  maxLength: 32
+                  pattern: '^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$'
+                startTimeout:
+                  description: How long the daemon may take to mount. The default is 60s.
+                  type: string
+                  maxLength: 32
+                  pattern: '^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$'
+                unmountTimeout:
+                  description: How long the daemon may take to store what it holds, at unstage. The default is 10m.
+                  type: string
+                  maxLength: 32
+                  pattern: '^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$'
+                journal:
+                  description: Room for writes that the daemon has not stored.
+                  type: object
+                  properties:
+                    memory:
+                      description: In memory. The default is 64Mi.
+                      x-kubernetes-int-or-string: true
+                      anyOf: [{type: integer}, {type: string}]
+                      pattern: '^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$'
+                    spill:
+                      description: On the node's disk, encrypted, once that memory is full. The default is 1Gi.
+                      x-kubernetes-int-or-string: true
+                      anyOf: [{type: integer}, {type: string}]
+                      pattern: '^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$'

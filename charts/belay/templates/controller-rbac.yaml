@@ -1,0 +1,95 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: belay-controller
+  namespace: {{ .Release.Namespace }}
+  labels: {app.kubernetes.io/name: belay, app.kubernetes.io/component: controller}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: belay-controller
+  labels: {app.kubernetes.io/name: belay, app.kubernetes.io/component: controller}
+rules:
+  # The provisioner. It lists pods to tell those that wait for a claim why it failed.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  # The attacher.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments/status]
+    verbs: [patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [get]
+  # Mount pods. A volume's Secret is checked at attach, and delivered when a node has lost its copy.
+  - apiGroups: [belay.dev]
+    resources: [fuseprofiles]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes, secrets]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: belay-controller
+  labels: {app.kubernetes.io/name: belay, app.kubernetes.io/component: controller}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: belay-controller}
+subjects:
+  - kind: ServiceAccount
+    name: belay-controller
+    namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: belay-controller
+  namespace: {{ .Release.Namespace }}
+  labels: {app.kubernetes.io/name: belay, app.kubernetes.io/component: controller}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, create, delete]
+  # Secrets are delivered by exec, which is a get over WebSocket and a create over SPDY.
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
+  # The records of volumes and attachments.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [belay-controller]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: belay-controller
+  namespace: {{ .Release.Namespace }}
+  labels: {app.kubernetes.io/name: belay, app.kubernetes.io/component: controller}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: belay-controller}
+subjects:
+  - kind: ServiceAccount
+    name: belay-controller
+    namespace: {{ .Release.Namespace }}
