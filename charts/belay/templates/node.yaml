@@ -1,0 +1,48 @@
+{{- $kubelet := printf "%s/" .Values.kubeletDir }}
+{{- $state := printf "%s/" .Values.stateDir }}
+{{- /* One mount inside the other would travel back to the node at each start of the plugin. */}}
+{{- if or (hasPrefix $kubelet $state) (hasPrefix $state $kubelet) }}
+{{- fail "stateDir and kubeletDir overlap: choose a stateDir beside kubelet's folder, such as /var/lib/belay/csi" }}
+{{- end -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: belay-node
+  namespace: {{ .Release.Namespace }}
+  labels: {{ include "belay.labels" "node" }}
+spec:
+  selector:
+    matchLabels: {{ include "belay.labels" "node" }}
+  updateStrategy:
+    type: RollingUpdate
+    # Two plugins on a node would compete for its sockets and its journal.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ toJson .Values.node.maxUnavailable }}}
+  template:
+    {{- include "belay.pod" (list . "node") | nindent 4 }}
+      containers:
+        - name: node
+          {{- include "belay.container" (list . "node") | nindent 10 }}
+          args:
+            - serve
+            - node
+            - --node-name=$(NODE_NAME)
+            - --kubelet-dir={{ .Values.kubeletDir }}
+            - --state-dir={{ .Values.stateDir }}
+            - --http=:9808
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          # Kubernetes allows Bidirectional only to a privileged container.
+          securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
+          # Kubelet and the mount pods name these folders as the node does, so the paths are the same.
+          volumeMounts:
+            - {name: kubelet, mountPath: {{ quote .Values.kubeletDir }}, mountPropagation: Bidirectional}
+            - {name: state, mountPath: {{ quote .Values.stateDir }}, mountPropagation: HostToContainer}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: kubelet
+          hostPath: {path: {{ quote .Values.kubeletDir }}, type: Directory}
+        - name: state
+          hostPath: {path: {{ quote .Values.stateDir }}, type: DirectoryOrCreate}
+        - name: tmp
+          emptyDir: {}
