@@ -5,22 +5,37 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 
 BELAY_KILLS ?= 1000
 FUZZTIME ?= 30s
+IMAGE ?= belay:lab
+DAEMONS ?= rclone sshfs
 
-.PHONY: build test lint soak bench fuzz packages help
+.PHONY: build image lab-images lab lab-down test lint soak bench fuzz packages help
 # Each step needs the whole machine, or the packages of the step before.
 .NOTPARALLEL:
 
+# Build, vet and lint use the same settings, so that Go compiles Kubernetes once for all three.
 build: ## build bin/belay
-	CGO_ENABLED=0 go build -trimpath -o bin/belay ./cmd/belay
+	CGO_ENABLED=0 go build -o bin/belay ./cmd/belay
+
+image: build ## build the image IMAGE as bin/images/belay.tar, without Docker
+	hack/image.sh --tag '$(IMAGE)' belay
+
+lab-images: ## build the images of DAEMONS (rclone, sshfs, s3fs) in bin/images
+	@for daemon in $(DAEMONS); do hack/image.sh $$daemon || exit; done
+
+lab: ## start a two-node cluster in LAB_DIR, or update it, with Belay installed (needs root)
+	IMAGE='$(IMAGE)' hack/lab-install.sh
+
+lab-down: ## stop that cluster and delete it
+	hack/lab.sh down
 
 test: packages lint ## lint, vet and run every test with the race detector
-	go vet ./...
-	go vet -tags crashpoints ./...
+	CGO_ENABLED=0 go vet ./...
+	CGO_ENABLED=0 go vet -tags crashpoints ./...
 	hack/test.sh
 
 lint: $(GOLANGCI_LINT) ## run golangci-lint, without and with the crash points
-	$(GOLANGCI_LINT) run --allow-serial-runners ./...
-	$(GOLANGCI_LINT) run --allow-serial-runners --build-tags crashpoints ./...
+	CGO_ENABLED=0 $(GOLANGCI_LINT) run --allow-serial-runners ./...
+	CGO_ENABLED=0 $(GOLANGCI_LINT) run --allow-serial-runners --build-tags crashpoints ./...
 
 # CI=true turns a skip into a failure: a soak that skipped a daemon proves nothing.
 soak: packages ## kill each daemon 1,000 times under load (needs root)
@@ -32,11 +47,11 @@ bench: packages ## compare kept mounts with plain ones (needs root)
 fuzz: ## run each fuzz test for FUZZTIME
 	hack/fuzz.sh $(FUZZTIME)
 
-packages: ## install the Debian packages that the tests lack
+packages: ## install the programs that the tests and the lab lack
 	@hack/packages.sh
 
 help: ## list the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "%-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-11s %s\n", $$1, $$2 }' Makefile
 
 $(GOLANGCI_LINT):
 	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

@@ -1,7 +1,7 @@
 #!/bin/sh
-# Installs the Debian packages that the tests need and this machine lacks. Where it
-# cannot, it says so and succeeds, and the tests that need them are skipped. With
-# CI=true it fails instead.
+# Installs what the tests need and this machine lacks: Debian's packages, and the lab's
+# programs. Where it cannot, it says so and succeeds, and the tests that need them are
+# skipped. With CI=true it fails instead.
 set -eu
 
 missing=
@@ -34,24 +34,31 @@ need attr setfattr
 need gcc gcc
 echo '#include <stdlib.h>' | gcc -E - >/dev/null 2>&1 || missing="$missing libc6-dev"
 
-[ -n "$missing" ] || exit 0
-
 give_up() {
-	echo "Cannot install$missing: $1." >&2
+	echo "Cannot install $1." >&2
 	if [ "${CI:-}" = true ]; then
 		exit 1
 	fi
 	echo "The tests that need them will be skipped." >&2
-	exit 0
 }
 
-command -v apt-get >/dev/null || give_up "this system has no apt-get"
-[ "$(id -u)" = 0 ] || give_up "that needs root (sudo apt-get install$missing)"
+install_missing() {
+	echo "Installing$missing"
+	export DEBIAN_FRONTEND=noninteractive
+	# One unreachable source fails the update, though the others may have what we need.
+	apt-get -q -o Acquire::Retries=3 update || echo "apt-get update failed; trying the lists at hand." >&2
+	# shellcheck disable=SC2086 # one word per package
+	apt-get -q -y -o Acquire::Retries=3 -o DPkg::Lock::Timeout=120 --no-install-recommends install $missing
+}
 
-echo "Installing$missing"
-export DEBIAN_FRONTEND=noninteractive
-# One unreachable source fails the update, though the others may have what we need.
-apt-get -q -o Acquire::Retries=3 update || echo "apt-get update failed; trying the lists at hand." >&2
-# shellcheck disable=SC2086 # one word per package
-apt-get -q -y -o Acquire::Retries=3 -o DPkg::Lock::Timeout=120 --no-install-recommends install $missing ||
-	give_up "apt-get failed"
+if [ -z "$missing" ]; then
+	:
+elif ! command -v apt-get >/dev/null; then
+	give_up "${missing# }: this system has no apt-get"
+elif [ "$(id -u)" != 0 ]; then
+	give_up "${missing# }: that needs root (sudo apt-get install$missing)"
+else
+	install_missing || give_up "${missing# }: apt-get failed"
+fi
+
+"$(dirname "$0")/lab.sh" deps || give_up "the lab's programs"

@@ -27,7 +27,7 @@ install_kubernetes() {
 	local action=create
 	[[ ! -d ${LAB_BIN%/bin}/conda-meta ]] || action=install
 	micromamba "$action" --quiet --yes --prefix "${LAB_BIN%/bin}" --override-channels --channel conda-forge \
-		kubernetes-{server,node,client}="$KUBERNETES_VERSION" kubernetes-helm etcd
+		kubernetes-{server,node,client}="$KUBERNETES_VERSION" kubernetes-helm=4 etcd
 }
 
 # Installed, these packages would start a containerd on the host, and would displace
