@@ -59,8 +59,8 @@ spec:
                         minLength: 1
                 command:
                   description: >-
-                    The daemon and its arguments, run without a shell. {} is the mount point, {volume} the volume's handle,
-                    {cache} the cache's path, {secret.KEY} a secret's file and {NAME} a parameter. {{ and }} are plain braces.
+                    The daemon and its arguments, run without a shell. {} is the mount point, {volume} the PersistentVolume's
+                    name, {cache} the cache's path, {secret.KEY} a secret's file and {NAME} a parameter. {{ and }} are plain braces.
                   type: array
                   minItems: 2
                   maxItems: 256
@@ -141,7 +141,7 @@ spec:
                   required: [mountPath]
                   properties:
                     mountPath:
-                      description: Where the daemon sees it, and the placeholder {cache}. A change does not reach a mounted volume.
+                      description: Where the daemon sees it, and the placeholder {cache}.
                       type: string
                       pattern: '^/.+'
                 resources:
@@ -185,13 +185,13 @@ spec:
                   type: object
                   properties:
                     runAsUser:
-                      description: The daemon's user, 65532 by default. A change does not reach a mounted volume.
+                      description: The daemon's user, 65532 by default. With a cache, a change waits for the next attach.
                       type: integer
                       format: int64
                       minimum: 0
                       maximum: 2147483647
                     runAsGroup:
-                      description: The daemon's group, 65532 by default. A change does not reach a mounted volume.
+                      description: The daemon's group, 65532 by default. With a cache, a change waits for the next attach.
                       type: integer
                       format: int64
                       minimum: 0
@@ -273,7 +273,7 @@ spec:
                   maxLength: 32
                   pattern: '^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$'
                 journal:
-                  description: Room for writes that the daemon has not stored.
+                  description: Room for writes that the daemon has not stored. A change does not reach a mounted volume.
                   type: object
                   properties:
                     memory:

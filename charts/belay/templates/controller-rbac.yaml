@@ -11,7 +11,7 @@ metadata:
   name: belay-controller
   labels: {app.kubernetes.io/name: belay, app.kubernetes.io/component: controller}
 rules:
-  # The provisioner. It lists pods to tell those that wait for a claim why it failed.
+  # The provisioner. Pods are listed to tell those that use a claim what is wrong with it.
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list, watch, create, patch, delete]
@@ -66,11 +66,11 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, create, delete]
-  # Secrets are delivered by exec, which is a get over WebSocket and a create over SPDY.
+  # Secrets are delivered by exec over WebSocket. That is a get, and newer API servers ask for create too.
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [get, create]
-  # The records of volumes and attachments.
+  # The records of attachments.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, delete]

@@ -1,0 +1,155 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/sig-storage-lib-external-provisioner/v13/controller"
+
+	"github.com/belay-storage/belay/internal/kube"
+	"github.com/belay-storage/belay/internal/volume"
+)
+
+const provisionTimeout = 30 * time.Second
+
+// provisioner turns the library's calls into CSI's.
+type provisioner struct {
+	log     *slog.Logger
+	client  kubernetes.Interface
+	events  record.EventRecorder
+	service csi.ControllerClient
+}
+
+func (p *provisioner) controller(ctx context.Context, caches informers.SharedInformerFactory) *controller.ProvisionController {
+	return controller.NewProvisionController(ctx, p.client, volume.Driver, p,
+		controller.ClaimsInformer(caches.Core().V1().PersistentVolumeClaims().Informer()),
+		controller.VolumesInformer(caches.Core().V1().PersistentVolumes().Informer()),
+		controller.ClassesInformer(caches.Storage().V1().StorageClasses().Informer()),
+		controller.ResyncPeriod(0),
+		controller.LeaderElection(false),
+		controller.AddFinalizer(true),
+		controller.FailedProvisionThreshold(0), controller.FailedDeleteThreshold(0), // Never give up.
+		controller.RateLimiter(kube.Retries[string]()),
+		controller.CreateProvisionedPVLimiter(kube.Retries[string]()),
+		controller.ProvisionTimeout(provisionTimeout), controller.DeletionTimeout(provisionTimeout),
+	)
+}
+
+// SupportsBlock leaves the refusal to the driver, whose reason then reaches the pod.
+func (*provisioner) SupportsBlock(context.Context) bool { return true }
+
+// Provision tells a failure to the claim's pods too. The library tells only the claim, and
+// the scheduler says no more than that it is unbound.
+func (p *provisioner) Provision(ctx context.Context, options controller.ProvisionOptions) (*corev1.PersistentVolume, controller.ProvisioningState, error) {
+	pv, state, err := p.create(ctx, options)
+	if err != nil {
+		pods, listErr := kube.Consumers(ctx, p.client, options.PVC.Namespace, options.PVC.Name)
+		if listErr != nil {
+			p.log.WarnContext(ctx, "cannot find whom to send an Event", "error", listErr)
+		}
+		for _, pod := range pods {
+			p.events.Eventf(pod, corev1.EventTypeWarning, "ProvisioningFailed", "The claim %s gets no volume from the StorageClass %s: %v",
+				options.PVC.Name, options.StorageClass.Name, err)
+		}
+	}
+	return pv, state, err
+}
+
+func (p *provisioner) create(ctx context.Context, options controller.ProvisionOptions) (*corev1.PersistentVolume, controller.ProvisioningState, error) {
+	claim, class := options.PVC.Spec, options.StorageClass
+	parameters, secret, err := splitParameters(class.Parameters, options.PVName, options.PVC)
+	if err = errors.Join(err, unsupported(claim)); err != nil {
+		return nil, controller.ProvisioningFinished, err
+	}
+	size := claim.Resources.Requests.Storage()
+	request := &csi.CreateVolumeRequest{Name: options.PVName, Parameters: parameters, CapacityRange: &csi.CapacityRange{RequiredBytes: size.Value()}}
+	for _, mode := range claim.AccessModes {
+		request.VolumeCapabilities = append(request.VolumeCapabilities, capabilityOf(mode, claim.VolumeMode, class.MountOptions))
+	}
+	response, err := p.service.CreateVolume(ctx, request)
+	// With gRPC's code in the error, the library would wait five minutes to notice a mended profile.
+	if uncertain(err) {
+		return nil, controller.ProvisioningInBackground, plain(err)
+	} else if err != nil {
+		return nil, controller.ProvisioningFinished, plain(err)
+	}
+	made := response.GetVolume()
+	if made.GetCapacityBytes() > size.Value() {
+		size = resource.NewQuantity(made.GetCapacityBytes(), resource.BinarySI)
+	}
+	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: options.PVName}, Spec: corev1.PersistentVolumeSpec{
+		Capacity:    corev1.ResourceList{corev1.ResourceStorage: *size},
+		AccessModes: claim.AccessModes, VolumeMode: claim.VolumeMode, MountOptions: class.MountOptions,
+		PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
+		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
+			Driver: volume.Driver, VolumeHandle: made.GetVolumeId(), VolumeAttributes: made.GetVolumeContext(), NodeStageSecretRef: secret,
+		}},
+	}}
+	if class.ReclaimPolicy != nil {
+		pv.Spec.PersistentVolumeReclaimPolicy = *class.ReclaimPolicy
+	}
+	return pv, controller.ProvisioningFinished, nil
+}
+
+// unsupported refuses a claim that would otherwise get less than it asks for, in silence.
+func unsupported(claim corev1.PersistentVolumeClaimSpec) error {
+	switch {
+	case claim.DataSource != nil || claim.DataSourceRef != nil:
+		return errors.New("a FUSE volume cannot be filled from a dataSource: remove it from the claim")
+	case claim.Selector != nil:
+		return errors.New("a claim with a selector binds only to a volume that exists: remove the selector, or create the volume")
+	case claim.VolumeAttributesClassName != nil && *claim.VolumeAttributesClassName != "":
+		return errors.New("a FUSE volume has no VolumeAttributesClass: remove it from the claim")
+	}
+	return nil
+}
+
+func uncertain(err error) bool {
+	switch status.Code(err) {
+	case codes.Canceled, codes.DeadlineExceeded, codes.Unavailable, codes.ResourceExhausted, codes.Aborted:
+		return true
+	default:
+		return false
+	}
+}
+
+// Delete reads the volume again, because the library has decided from its cache.
+func (p *provisioner) Delete(ctx context.Context, cached *corev1.PersistentVolume) error {
+	pv, err := p.client.CoreV1().PersistentVolumes().Get(ctx, cached.Name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return &controller.IgnoredError{Reason: "the volume is gone"}
+	case err != nil:
+		return fmt.Errorf("read the volume before deleting it: %w", err)
+	case pv.UID != cached.UID || !reclaimable(pv):
+		return &controller.IgnoredError{Reason: "the volume is no longer to be deleted"}
+	}
+	_, err = p.service.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: pv.Spec.CSI.VolumeHandle})
+	if status.Code(err) == codes.FailedPrecondition {
+		return &controller.VolumeInUseError{Reason: plain(err).Error()}
+	} else if err != nil {
+		return plain(err)
+	}
+	return nil
+}
+
+func reclaimable(pv *corev1.PersistentVolume) bool {
+	return ours(pv) && pv.Status.Phase == corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+}
+
+func ours(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == volume.Driver
+}
