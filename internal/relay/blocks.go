@@ -62,6 +62,9 @@ func (t *task) coverBlocks(n state.NodeRef, h state.HandleRef, e effect) error {
 		if errors.Is(err, errSevered) {
 			return err
 		}
+		if covered.blocks[block] {
+			continue // a change that overtook this read may have made it stale
+		}
 		if size := uint64(len(data)); size > 0 {
 			entry := synthetic(wire.OpWrite, t.who, wire.Encode(wire.IOIn{Offset: block * blockSize, Size: uint32(size)}), data)
 			t.record(n, h, entry, effect{content: true, size: block*blockSize + size})
@@ -69,6 +72,37 @@ func (t *task) coverBlocks(n state.NodeRef, h state.HandleRef, e effect) error {
 		covered.blocks[block] = err == nil
 	}
 	return nil
+}
+
+// borrowHandle opens a file for a truncation by path that could tear a block, since the
+// block must be read and journaled through a handle. Otherwise it returns zero.
+func (t *task) borrowHandle(n state.NodeRef, e effect) (state.HandleRef, error) {
+	blockSize := uint64(t.s.Traits.BlockSize)
+	if blockSize == 0 || !e.truncates || len(rewritten(e, t.st.Nodes.At(n).Size, blockSize)) == 0 || t.st.Crowded() {
+		return 0, nil
+	}
+	key := latchKey{kind: latchOpen, node: n}
+	t.latch(key, shared)
+	defer t.unlatch(key)
+	body, err := t.call(wire.OpOpen, t.st.DaemonID(n), wire.Encode(wire.OpenIn{Flags: unix.O_WRONLY}), nil)
+	if errors.Is(err, errSevered) {
+		return 0, err
+	} else if err != nil {
+		return 0, nil //nolint:nilerr // the truncation gives its own answer
+	}
+	h := t.addHandle(n, unix.O_WRONLY, wire.Get[wire.OpenOut](body).Handle, false)
+	// The kernel will never release it, so a successor must find it closing.
+	handle := t.st.Handles.Edit(h)
+	handle.Release, handle.Flags = wire.ReleaseIn{Flags: unix.O_WRONLY}, state.Closing
+	t.req.otherHandle = h
+	return h, nil
+}
+
+func (t *task) returnHandle(h state.HandleRef) {
+	if h != 0 {
+		t.req.otherHandle = 0
+		t.beginClose(h, t.st.Handles.At(h).Release)
+	}
 }
 
 func (t *task) readBlock(n state.NodeRef, h state.HandleRef, block uint64) ([]byte, error) {
@@ -110,7 +144,15 @@ func (t *task) blank(n state.NodeRef, h state.HandleRef, offset, fileSize uint64
 		return err
 	}
 	t.widen(n, effect{content: true, truncates: true, size: offset})
-	in := wire.SetattrIn{Valid: wire.SetSize | wire.SetHandle, Handle: daemonID, Size: offset}
-	_, err := t.call(wire.OpSetattr, t.st.DaemonID(n), wire.Bytes(&in), nil)
-	return err
+	resize := func(size uint64) error {
+		in := wire.SetattrIn{Valid: wire.SetSize | wire.SetHandle, Handle: daemonID, Size: size}
+		_, err := t.call(wire.OpSetattr, t.st.DaemonID(n), wire.Bytes(&in), nil)
+		return err
+	}
+	// The change may end before the file does, and the replay may be over.
+	size := min(fileSize, t.st.Nodes.At(n).Size)
+	if err := resize(offset); err != nil || size <= offset {
+		return err
+	}
+	return resize(size)
 }

@@ -88,8 +88,9 @@ func (t *task) widen(n state.NodeRef, e effect) {
 }
 
 // awaitTurn waits until no earlier change can land on top of one that is made now.
-// The kernel sees to that, except for a change whose caller was killed.
-func (t *task) awaitTurn(n state.NodeRef) error {
+// The kernel sees to that, except for a change whose caller was killed, or that went
+// through another name. Whatever the error, the turn must be released.
+func (t *task) awaitTurn(n state.NodeRef, e effect) (release func(), err error) {
 	stray := func() bool {
 		for _, q := range t.requests {
 			if q.Abandoned && q.daemonUnique != 0 && q.Node == t.st.Nodes.ID(n) && altersContent(&q.message) {
@@ -98,30 +99,36 @@ func (t *task) awaitTurn(n state.NodeRef) error {
 		}
 		return false
 	}
-	for t.s.changing[n] != 0 && stray() {
+	for e.content && t.s.changing[n] != 0 && stray() {
 		if err := t.sleep(); err != nil {
-			return err
+			return func() {}, err
 		}
 	}
-	return t.storeOtherLinks(n)
+	return t.excludeOtherLinks(n, e)
 }
 
 // alter serves WRITE, SETATTR and FALLOCATE. Each has the same result when repeated,
 // since a handle that may repeat a write is opened again without O_APPEND.
 func (t *task) alter(n state.NodeRef, h state.HandleRef) error {
 	q := t.req
-	if altersContent(&q.message) {
-		if err := t.awaitTurn(n); err != nil {
-			return err
-		}
-		if err := t.placeAppend(n, h); err != nil {
-			return err
-		}
+	release, err := t.awaitTurn(n, effectOf(&q.message))
+	defer release()
+	if err == nil {
+		err = t.placeAppend(n, h)
+	}
+	if err != nil {
+		return err
 	}
 	e := effectOf(&q.message)
+	fixed, rest := t.translated(h)
+	if h == 0 {
+		if h, err = t.borrowHandle(n, e); err != nil {
+			return err
+		}
+		defer t.returnHandle(h)
+	}
 	t.makeRoom(e.bytes)
 	t.beginChange(n, e)
-	fixed, rest := t.translated(h)
 	body, err := t.applyChange(n, h, e, fixed, rest)
 	t.endChange(n)
 	if err != nil {
@@ -168,6 +175,11 @@ func (t *task) alterXattr(n state.NodeRef) error {
 		name, flags = q.Setxattr(t.st.Mount.Agreed.Features())
 		creates = flags&unix.XATTR_CREATE != 0
 	}
+	release, err := t.awaitTurn(n, effect{})
+	defer release()
+	if err != nil {
+		return err
+	}
 	repeated := q.Phase == state.Sent
 	if !repeated && (creates || q.Op == wire.OpRemovexattr) {
 		_, err := t.call(wire.OpGetxattr, t.st.DaemonID(n), wire.Encode(wire.SizeOut{}, name), nil)
@@ -177,7 +189,7 @@ func (t *task) alterXattr(n state.NodeRef) error {
 		shm.Set(t.st.Arena, &q.Existed, err == nil)
 	}
 	t.beginChange(n, effect{})
-	_, err := t.apply(n, nil, q.Body)
+	_, err = t.apply(n, nil, q.Body)
 	t.endChange(n)
 	ours := (creates && !q.Existed && errors.Is(err, unix.EEXIST)) ||
 		(q.Op == wire.OpRemovexattr && q.Existed && errors.Is(err, unix.ENODATA))
@@ -204,10 +216,13 @@ func (t *task) copyRange(from state.NodeRef, source state.HandleRef) error {
 	if err := t.reachFor(to, q.otherHandle, true); err != nil {
 		return err
 	}
-	if err := t.awaitTurn(to); err != nil {
+	e := effect{content: true, size: in.ToOffset + in.Length}
+	release, err := t.awaitTurn(to, e)
+	defer release()
+	if err != nil {
 		return err
 	}
-	defer t.endChange(t.beginChange(to, effect{content: true, size: in.ToOffset + in.Length}))
+	defer t.endChange(t.beginChange(to, e))
 	in.Handle, in.ToNode, in.ToHandle = t.st.Handles.At(source).DaemonID, t.st.DaemonID(to), t.st.Handles.At(q.otherHandle).DaemonID
 	body, err := t.apply(from, wire.Bytes(&in), nil)
 	if err != nil {

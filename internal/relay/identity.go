@@ -32,11 +32,15 @@ type evidence struct {
 	born, outage int64
 }
 
+// stable reports whether the daemon that last saw the file and this one, which differ
+// after an upgrade, both take inode numbers and times from the store.
+func (e evidence) stable() bool { return e.traits.StableInodes && e.node.Flags&state.Counted == 0 }
+
 // matches reports whether attr can describe the file. Size and times count only for
 // an open file: any other is reached by name, and a change to it is no surprise.
 func (e evidence) matches(attr wire.Attr) bool {
 	switch {
-	case fileType(attr) != e.node.Type, e.traits.StableInodes && attr.Ino != e.node.DaemonIno:
+	case fileType(attr) != e.node.Type, e.stable() && attr.Ino != e.node.DaemonIno:
 		return false
 	case e.file == nil, e.node.Type != unix.S_IFREG:
 		return true
@@ -50,19 +54,23 @@ func (e evidence) matches(attr wire.Attr) bool {
 
 func (e evidence) timesMatch(attr wire.Attr) bool {
 	mtime := nanoseconds(attr.Mtime, attr.MtimeNsec)
-	if e.traits.StableInodes {
+	if e.stable() {
 		return (e.node.Flags&state.KnowsMtime == 0 || mtime == e.node.Mtime) &&
 			(e.node.Flags&state.KnowsCtime == 0 || nanoseconds(attr.Ctime, attr.CtimeNsec) == e.node.Ctime)
 	}
 	switch {
 	case e.node.Flags&state.KnowsMtime == 0, mtime == e.node.Mtime:
 		return true
+	case mtime == wholeSeconds(e.node.Mtime), wholeSeconds(mtime) == e.node.Mtime:
+		return true // only one of the two daemons reports fractions
 	case e.traits == Traits{} && stampedSince(e.node.Mtime, e.born) && stampedSince(mtime, e.outage):
 		return true // a daemon with no times to report gives the time of day, or of its start
 	default:
 		return e.node.Flags&state.Written != 0 && time.Duration(mtime-e.node.Mtime).Abs() <= storeClockSlack
 	}
 }
+
+func wholeSeconds(stamp int64) int64 { return stamp - stamp%int64(time.Second) }
 
 // stampedSince reports whether a time, perhaps in whole seconds, can be from after a moment.
 func stampedSince(stamp, moment int64) bool {
@@ -88,7 +96,7 @@ func (t *task) observe(n state.NodeRef, attr wire.Attr) {
 		return
 	}
 	if attr.Nlink > 1 {
-		t.st.Flag(n, state.Shared, 0)
+		t.share(n)
 	}
 	overtaken := t.s.changing[n] != 0 || (node.ChangedAt != 0 && int32(node.ChangedAt-uint32(t.sentAt)) >= 0)
 	if overtaken || (node.File != 0 && t.st.Files.At(node.File).Flags&state.Dirty != 0) {

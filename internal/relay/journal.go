@@ -163,32 +163,7 @@ func (t *task) synced(h state.HandleRef, before state.Mark) {
 	t.trim(handle.File)
 }
 
-// storeOtherLinks syncs the other names of a file before it changes through this one.
-// A daemon that works by path gives each hard link a node, and so a journal, of its
-// own, and replaying one could undo the other's later writes.
-func (t *task) storeOtherLinks(n state.NodeRef) error {
-	node := t.st.Nodes.At(n)
-	if node.Flags&state.Shared == 0 || t.s.Traits.Durability != DurableAtFsync {
-		return nil
-	}
-	var others []state.NodeRef
-	for f := range t.st.Files.All() {
-		file := t.st.Files.At(f)
-		other := t.st.Nodes.At(file.Node)
-		if file.Node != n && file.Flags&state.Dirty != 0 && other.Flags&state.Shared != 0 &&
-			(!t.s.Traits.StableInodes || other.DaemonIno == node.DaemonIno) {
-			t.pin(file.Node)
-			others = append(others, file.Node)
-		}
-	}
-	for _, other := range others {
-		if err := t.store(other); errors.Is(err, errSevered) {
-			return err
-		}
-	}
-	return nil
-}
-
+// store syncs a file's writes, if the daemon's fsync counts.
 func (t *task) store(n state.NodeRef) error {
 	// While the latch is held, no handle of the file is being closed.
 	defer t.latchAll(latchKey{kind: latchOpen, node: n})()
@@ -205,6 +180,7 @@ func (t *task) store(n state.NodeRef) error {
 			t.synced(h, before)
 		}
 	}
+	t.trim(f)
 	return nil
 }
 

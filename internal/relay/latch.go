@@ -13,8 +13,10 @@ import (
 type latchKind uint8
 
 const (
+	// latchLinks lets a file with hard links change through one name at a time.
+	latchLinks latchKind = iota
 	// latchName keeps a LOOKUP's answer from crossing a change of that name.
-	latchName latchKind = iota
+	latchName
 	// latchOpen keeps a node from being opened or closed while a name of it changes.
 	latchOpen
 	// latchRestore lets one task restore a file or change its daemon handles.

@@ -79,6 +79,11 @@ func (t *task) rebind(n state.NodeRef, entry wire.EntryOut) bool {
 func (t *task) attachNode(n state.NodeRef, entry wire.EntryOut) {
 	t.st.Bind(n, entry.Node)
 	shm.Set(t.st.Arena, &t.st.Nodes.At(n).DaemonIno, entry.Attr.Ino)
+	if t.s.Traits.StableInodes {
+		t.st.Flag(n, 0, state.Counted)
+	} else {
+		t.st.Flag(n, state.Counted, 0)
+	}
 }
 
 func (t *task) countDaemonLookup(n state.NodeRef) {

@@ -17,7 +17,9 @@ const onlyOnce = unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC
 func (t *task) open(n state.NodeRef) error {
 	truncates := t.req.Op == wire.OpOpen && wire.Get[wire.OpenIn](t.req.Body).Flags&unix.O_TRUNC != 0 && t.agreed(wire.FeatureAtomicTrunc)
 	if truncates {
-		if err := t.awaitTurn(n); err != nil {
+		release, err := t.awaitTurn(n, emptying())
+		defer release()
+		if err != nil {
 			return err
 		}
 	}

@@ -178,7 +178,7 @@ func (t *task) exchanged(a, b state.Place) (bool, error) {
 			return true
 		}
 		e := evidence{node: *t.st.Nodes.At(n), traits: t.s.Traits}
-		if !e.matches(attr) || e.traits.StableInodes {
+		if !e.matches(attr) || e.stable() {
 			return e.matches(attr)
 		}
 		if e.file = (&state.File{MinSize: e.node.Size, MaxSize: e.node.Size}); e.node.File != 0 {

@@ -1,6 +1,7 @@
 package guarantees
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -119,20 +120,47 @@ func TestTornEncryptedBlockInAHoleIsRebuilt(t *testing.T) {
 	v.endsAs(harness.Tree{"file": slices.Concat(overlay(make([]byte, size), offset, data), data)})
 }
 
+// Blanking a last block cuts it off, and the write alone would not bring the size back.
+func TestFileKeepsItsSizeWhenATornLastBlockIsBlanked(t *testing.T) {
+	const offset = plainBlock + 100
+	for title, size := range map[string]int{"whole block": 2 * plainBlock, "part of a block": 2*plainBlock - 10} {
+		t.Run(title, func(t *testing.T) {
+			v := newVault(t, nil)
+			file, data := v.open("file", unix.O_WRONLY|unix.O_CREAT), harness.Noise(1, 200)
+			v.must(file.Truncate(int64(size)))
+			v.tearWrite(file, offset, data, 1)
+			v.must(file.Close())
+			v.endsAs(harness.Tree{"file": overlay(make([]byte, size), offset, data)})
+		})
+	}
+}
+
 // gocryptfs shortens a file by cutting off the whole of its new last block, and then
 // writing back the part that is to stay.
 func TestEncryptedBlockCutOffByATruncationIsRebuilt(t *testing.T) {
 	const size = plainBlock + 1000
 	old := harness.Noise(1, 3*plainBlock)
-	v := newVault(t, harness.Tree{"file": old})
-	file := v.open("file", unix.O_WRONLY)
-	v.cutShort(v.below, scripted.Trap{Op: scripted.Setattr}, func() error { return file.Truncate(size) }, func() {
-		if got := len(v.ciphertext()); got != cipherOffset(1) {
-			t.Fatalf("the kill left %d encrypted bytes, want the %d of one block", got, cipherOffset(1))
-		}
-	})
-	v.must(file.Close())
-	v.endsAs(harness.Tree{"file": old[:size]})
+	for title, truncate := range map[string]func(path string) error{
+		"by path": func(path string) error { return unix.Truncate(path, size) },
+		"by descriptor": func(path string) error {
+			file, err := harness.Open(path, unix.O_WRONLY, 0)
+			if err != nil {
+				return err
+			}
+			return errors.Join(file.Truncate(size), file.Close())
+		},
+	} {
+		t.Run(title, func(t *testing.T) {
+			v := newVault(t, harness.Tree{"file": old})
+			v.cutShort(v.below, scripted.Trap{Op: scripted.Setattr}, func() error { return truncate(v.Path("file")) }, func() {
+				if got := len(v.ciphertext()); got != cipherOffset(1) {
+					t.Fatalf("the kill left %d encrypted bytes, want the %d of one block", got, cipherOffset(1))
+				}
+			})
+			v.endsAs(harness.Tree{"file": old[:size]})
+			v.await(func(now harness.Status) bool { return now.Handles == 0 && nothingAtRisk(now) })
+		})
+	}
 }
 
 func TestHalfMadeEncryptedFolderIsMadeSound(t *testing.T) {

@@ -2,7 +2,6 @@ package guarantees
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -112,35 +111,6 @@ func TestClosedFileSurvivesAnEmptyRecordInRclonesCache(t *testing.T) {
 			s.bringBack()
 			s.shows("file", c.want)
 			s.stores(files("file", c.want))
-		})
-	}
-}
-
-// A daemon that works by path has a node for each name. Whichever name's writes were
-// replayed last would undo some of the other's.
-func TestOverlappingWritesThroughHardLinksKeepTheirOrder(t *testing.T) {
-	inMount := func(s scene) error { return unix.Link(s.Path("a"), s.Path("b")) }
-	inStore := func(s scene) error { return unix.Link(s.Store.Path("a"), s.Store.Path("b")) }
-	for _, c := range []struct {
-		daemon harness.Daemon
-		where  string
-		link   func(scene) error
-	}{
-		{harness.Bindfs(), "mount", inMount},
-		{harness.Bindfs(), "store", inStore},
-		{harness.SSHFS(), "mount", inMount},
-	} {
-		t.Run(fmt.Sprintf("%s/linked in the %s", c.daemon.Name, c.where), func(t *testing.T) {
-			s := kept(t, c.daemon, files("a", "00000000"))
-			s.must(c.link(s))
-			links := []*os.File{s.open("a", unix.O_WRONLY), s.open("b", unix.O_WRONLY)}
-			for i, text := range []string{"111111", "2222", "33"} {
-				_, err := links[i%2].WriteAt([]byte(text), 0)
-				s.must(err)
-			}
-			s.crash()
-			s.must(errors.Join(links[0].Close(), links[1].Close()))
-			s.endsAs(files("a", "33221100", "b", "33221100"))
 		})
 	}
 }

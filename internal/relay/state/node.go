@@ -28,6 +28,8 @@ const (
 	Written
 	// Made marks a directory that was made through this mount.
 	Made
+	// Counted says that DaemonIno is from a daemon without stable inode numbers.
+	Counted
 )
 
 // Node is an inode that the kernel knows. One with no name and no binding is stale.
