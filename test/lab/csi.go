@@ -1,0 +1,50 @@
+package lab
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"path/filepath"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/belay-storage/belay/internal/volume"
+)
+
+// Socket returns the address of the node plugin's CSI socket.
+func (n Node) Socket() (string, error) {
+	// The path by way of the lab's folder may be too long for a socket.
+	path, err := n.live(filepath.Join(KubeletDir, "plugins", volume.Driver, "csi.sock"))
+	return "unix://" + path, err
+}
+
+// Dial connects to a CSI socket.
+func Dial(address string) (*grpc.ClientConn, error) {
+	return grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithAuthority("localhost"))
+}
+
+// ControllerSocket returns the address of the controller's CSI socket.
+func (c *Cluster) ControllerSocket(ctx context.Context) (string, error) {
+	pod, err := c.Controller(ctx)
+	if err != nil {
+		return "", err
+	}
+	container, err := c.Container(ctx, pod, ControllerContainer)
+	if err != nil {
+		return "", err
+	}
+	path, err := c.nodeOf(pod).live(container.Init.path("root/run/belay/csi.sock"))
+	return "unix://" + path, err
+}
+
+// StagingPath is where kubelet stages the volume on a node.
+func (v *Volume) StagingPath() string {
+	return fmt.Sprintf("%s/plugins/kubernetes.io/csi/%s/%x/globalmount", KubeletDir, volume.Driver, sha256.Sum256([]byte(v.ID())))
+}
+
+// TargetPath is where kubelet has the volume published for a pod.
+func (v *Volume) TargetPath(pod *corev1.Pod) string {
+	return fmt.Sprintf("%s/pods/%s/volumes/kubernetes.io~csi/%s/mount", KubeletDir, pod.UID, v.PV.Name)
+}

@@ -1,0 +1,140 @@
+// Package lab drives the cluster that hack/lab.sh starts: it makes volumes and workloads,
+// causes faults, and looks at what they left. It needs no testing.T, so benchmarks use it too.
+//
+// A program that calls Enter runs twice over:
+//
+//	outer   starts a lab, in $LAB_DIR or a temporary folder, and takes it down whatever happens
+//	inner   is the program itself, in the control plane's network namespace
+//
+// That network has no way out, so nothing that the inner process or a pod sends leaves the lab.
+// A lab that already runs in $LAB_DIR is updated, used and left running.
+//
+// A fault returns only after it has seen its own effect, and signals are sent from inside a
+// node, where no process of the host has a number.
+package lab
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+)
+
+const (
+	// envInside tells the inner process from the outer.
+	envInside = "BELAY_LAB_INSIDE"
+	envDir    = "LAB_DIR"
+)
+
+// Missing returns what this machine lacks for running a lab, or "".
+func Missing() string {
+	if os.Geteuid() != 0 {
+		return "root"
+	}
+	if _, err := os.Stat("/sys/fs/cgroup/cpuset/tasks"); err != nil {
+		return "cgroup v1"
+	}
+	if exec.Command("unshare", "--net", "--mount", "--pid", "--fork", "true").Run() != nil {
+		return "the right to make namespaces"
+	}
+	if _, err := exec.LookPath("apt-get"); err != nil {
+		return "apt-get"
+	}
+	// The lab installs Kubernetes by itself, if it has the means.
+	_, installed := exec.LookPath(filepath.Join(cmp.Or(os.Getenv("LAB_BIN"), "/opt/k8s/bin"), "kubelet"))
+	if _, installer := exec.LookPath("micromamba"); installed != nil && installer != nil {
+		return "micromamba"
+	}
+	return ""
+}
+
+// Enter calls run inside a lab that has two nodes and Belay, and returns the exit status for
+// the program.
+func Enter(run func(*Cluster) int) int {
+	code, err := enter(run)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "lab:", err)
+		return 1
+	}
+	return code
+}
+
+func enter(run func(*Cluster) int) (int, error) {
+	source, err := findSource()
+	if err != nil {
+		return 0, err
+	}
+	if os.Getenv(envInside) != "" {
+		cluster, err := connect(scripts{source: source, dir: os.Getenv(envDir)})
+		if err != nil {
+			return 0, err
+		}
+		defer cluster.logs.stop()
+		return run(cluster), nil
+	}
+
+	// SIGQUIT is how `go test` ends a binary that overran its time.
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	defer stop()
+	return runOuter(ctx, source)
+}
+
+func runOuter(ctx context.Context, source string) (code int, err error) {
+	s := scripts{source: source, dir: os.Getenv(envDir)}
+	if s.dir == "" {
+		s.dir, err = os.MkdirTemp("/var/tmp", "belay-lab-")
+	} else {
+		s.dir, err = filepath.Abs(s.dir)
+	}
+	if err != nil {
+		return 0, err
+	}
+	// Only a folder that had nothing in it is ours to take down.
+	if entries, _ := os.ReadDir(s.dir); len(entries) == 0 {
+		defer func() {
+			_, downErr := s.lab(context.WithoutCancel(ctx), "down")
+			// down leaves the folder if the start failed before anything was put there.
+			_ = os.Remove(s.dir)
+			err = errors.Join(err, downErr)
+		}()
+	}
+	// On n1, the controller is out of the way of what befalls n2.
+	if _, err := s.run(ctx, "hack/lab-install.sh", "--set-string", `controller.nodeSelector.kubernetes\.io/hostname=n1`); err != nil {
+		return 0, err
+	}
+	return runInner(ctx, s)
+}
+
+func runInner(ctx context.Context, s scripts) (int, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return 0, err
+	}
+	cmd := s.command(ctx, labScript, append([]string{"run", self}, os.Args[1:]...)...)
+	cmd.Env = append(cmd.Env, envInside+"=1")
+	cmd.Dir, cmd.Stdout, cmd.Stderr = "", os.Stdout, os.Stderr
+	var exit *exec.ExitError
+	if err := cmd.Run(); err != nil && !errors.As(err, &exit) {
+		return 0, err
+	}
+	return cmd.ProcessState.ExitCode(), ctx.Err()
+}
+
+// findSource returns the clone that holds the working directory.
+func findSource() (string, error) {
+	dir, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	for ; dir != "/"; dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, labScript)); err == nil {
+			return dir, nil
+		}
+	}
+	return "", errors.New("run this from a clone of Belay: no folder above has " + labScript)
+}
