@@ -1,0 +1,87 @@
+package cluster_test
+
+import (
+	"maps"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay-storage/belay/internal/volume"
+	"github.com/belay-storage/belay/test/lab"
+)
+
+func TestMistakesShowOnThePodAndLeaveNothing(t *testing.T) {
+	ctx := begin(t)
+	node := cluster.N1
+	use(t, node)
+	store := must(newTenant(t, "mistakes").NewSSH(ctx, node))(t)
+	good := store.Source()
+	edited := func(edit func(*lab.Source)) lab.Source {
+		source := good
+		source.Attributes, source.Secret = maps.Clone(good.Attributes), maps.Clone(good.Secret)
+		edit(&source)
+		return source
+	}
+	app := lab.App{Name: "app", Node: node, Claim: "data"}
+
+	for _, mistake := range []struct {
+		name   string
+		source lab.Source
+		// The Event must have these words.
+		words []string
+		// inClass says that the provisioner can see the mistake too.
+		inClass bool
+	}{
+		{"UnknownProfile", good.With(volume.AttributeProfile, "no-such-profile"), []string{"no-such-profile"}, true},
+		{"UnknownParameter", good.With("flavour", "plum"), []string{"flavour"}, true},
+		{"MissingParameter", edited(func(s *lab.Source) { delete(s.Attributes, "host") }), []string{"host"}, false},
+		{"ParameterThatIsAFlag", good.With("user", "-oreconnect"), []string{"user", "pattern"}, true},
+		{"RecoveryOfTheTestbed", good.With(volume.AttributeRecovery, string(volume.None)), []string{volume.AttributeRecovery}, false},
+		{"UnknownSecret", edited(func(s *lab.Source) { s.SecretName = "no-such-secret" }), []string{"no-such-secret"}, false},
+		{"SecretWithoutItsKey", edited(func(s *lab.Source) { delete(s.Secret, "privateKey") }), []string{"privateKey"}, false},
+	} {
+		t.Run(mistake.name, func(t *testing.T) {
+			t.Parallel()
+			tenant := newTenant(t, "mistake")
+			v := must(tenant.Static(ctx, app.Claim, mistake.source))(t)
+			pod := must(tenant.Create(ctx, app.Pod()))(t)
+			check(t, cluster.AwaitEvent(ctx, pod, mistake.words...))
+			check(t, v.Unused(ctx))
+			check(t, cluster.Delete(ctx, pod))
+			check(t, v.AwaitNoTrace(ctx))
+		})
+		if !mistake.inClass {
+			continue
+		}
+		t.Run(mistake.name+"InClass", func(t *testing.T) {
+			t.Parallel()
+			tenant := newTenant(t, "mistake")
+			class := must(tenant.Class(ctx, app.Claim, mistake.source))(t)
+			check(t, tenant.Claim(ctx, app.Claim, class, mistake.source))
+			check(t, cluster.AwaitEvent(ctx, must(tenant.Create(ctx, app.Pod()))(t), mistake.words...))
+			for _, pv := range must(cluster.Client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{}))(t).Items {
+				if pv.Spec.StorageClassName == class {
+					t.Errorf("the volume %s was made", pv.Name)
+				}
+			}
+		})
+	}
+
+	// Only the server can tell, so this one gets as far as a mount pod.
+	t.Run("WrongSecretValue", func(t *testing.T) {
+		t.Parallel()
+		tenant := newTenant(t, "mistake")
+		wrong := must(lab.NewKeyPair())(t).Private
+		v := must(tenant.Static(ctx, app.Claim, edited(func(s *lab.Source) { s.Secret["privateKey"] = wrong })))(t)
+		pod := must(tenant.Create(ctx, app.Pod()))(t)
+		check(t, cluster.AwaitEvent(ctx, pod, "FailedMount", "Permission denied"))
+		searchObjects(t, func(where string, data []byte) {
+			if strings.Contains(string(data), strings.Split(wrong, "\n")[1]) {
+				t.Errorf("the key is in %s", where)
+			}
+		})
+		check(t, cluster.Delete(ctx, pod))
+		check(t, v.AwaitNoTrace(ctx))
+	})
+}

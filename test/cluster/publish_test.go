@@ -1,0 +1,142 @@
+package cluster_test
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/moby/sys/mountinfo"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/belay-storage/belay/test/lab"
+)
+
+func nodeService(t *testing.T, node lab.Node) csi.NodeClient {
+	t.Helper()
+	conn := must(lab.Dial(must(node.Socket())(t)))(t)
+	t.Cleanup(func() { check(t, conn.Close()) })
+	return csi.NewNodeClient(conn)
+}
+
+func capability(mode csi.VolumeCapability_AccessMode_Mode) *csi.VolumeCapability {
+	return &csi.VolumeCapability{
+		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{}},
+		AccessMode: &csi.VolumeCapability_AccessMode{Mode: mode},
+	}
+}
+
+func mountAt(t *testing.T, node lab.Node, path string) *mountinfo.Info {
+	t.Helper()
+	table := must(node.Mounts())(t)
+	if at := slices.IndexFunc(table, func(mount *mountinfo.Info) bool { return mount.Mountpoint == path }); at >= 0 {
+		return table[at]
+	}
+	return nil
+}
+
+// The test plays a kubelet that works from a stale list of pods.
+func TestPublishIsRefused(t *testing.T) {
+	ctx := begin(t)
+	node := cluster.N1
+	use(t, node)
+	tenant := newTenant(t, "publish")
+	v := must(tenant.Static(ctx, "dummy", lab.Dummy()))(t)
+	here := ready(t, tenant, lab.App{Name: "here", Node: node, Claim: v.Claim}.Pod())[0]
+
+	service, folder := nodeService(t, node), filepath.Join(lab.KubeletDir, tenant.Namespace)
+	check(t, os.MkdirAll(node.Disk(filepath.Join(folder, "empty")), 0o750))
+	attachment := must(v.Attachments(ctx))(t)[0]
+	request := func(pod *corev1.Pod) *csi.NodePublishVolumeRequest {
+		attributes := maps.Clone(v.PV.Spec.CSI.VolumeAttributes)
+		maps.Copy(attributes, map[string]string{
+			"csi.storage.k8s.io/pod.namespace": pod.Namespace, "csi.storage.k8s.io/pod.name": pod.Name,
+			"csi.storage.k8s.io/pod.uid": string(pod.UID), "csi.storage.k8s.io/ephemeral": "false",
+			"csi.storage.k8s.io/serviceAccount.name": "default",
+		})
+		return &csi.NodePublishVolumeRequest{
+			VolumeId: string(v.ID()), VolumeCapability: capability(csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER),
+			StagingTargetPath: v.StagingPath(), TargetPath: filepath.Join(folder, "target"),
+			VolumeContext: attributes, PublishContext: attachment.Status.AttachmentMetadata,
+		}
+	}
+	wantRefusal := func(t *testing.T, request *csi.NodePublishVolumeRequest, word string) {
+		t.Helper()
+		_, err := service.NodePublishVolume(ctx, request)
+		final := []codes.Code{codes.FailedPrecondition, codes.NotFound, codes.InvalidArgument}
+		if !slices.Contains(final, status.Code(err)) || !strings.Contains(err.Error(), word) {
+			t.Errorf("got %v, want a final refusal that says %q", err, word)
+		}
+		if _, err := os.Lstat(node.Disk(request.GetTargetPath())); !errors.Is(err, fs.ErrNotExist) {
+			t.Fatalf("the target was made (%v)", err)
+		}
+	}
+
+	t.Run("ForPodThatIsGone", func(t *testing.T) {
+		gone := here.DeepCopy()
+		gone.Name = "departed"
+		wantRefusal(t, request(gone), gone.Name)
+	})
+	t.Run("ForEarlierPodOfSameName", func(t *testing.T) {
+		earlier := here.DeepCopy()
+		earlier.UID = "00000000-0000-0000-0000-000000000000"
+		wantRefusal(t, request(earlier), here.Name)
+	})
+	t.Run("ForPodOnOtherNode", func(t *testing.T) {
+		use(t, cluster.N2)
+		elsewhere := lab.App{Name: "elsewhere", Node: cluster.N2}.Pod()
+		elsewhere.Spec.NodeName = cluster.N2.Name
+		elsewhere = must(tenant.Create(ctx, elsewhere))(t)
+		defer func() { check(t, cluster.ForceDelete(ctx, elsewhere)) }()
+		wantRefusal(t, request(elsewhere), cluster.N2.Name)
+	})
+	t.Run("FromStagingPathWithNoMount", func(t *testing.T) {
+		r := request(here)
+		r.StagingTargetPath = filepath.Join(folder, "empty")
+		wantRefusal(t, r, "stage")
+	})
+	t.Run("OutsideKubeletsFolder", func(t *testing.T) {
+		r := request(here)
+		r.TargetPath = filepath.Join(string(lab.StateDir), tenant.Namespace)
+		wantRefusal(t, r, lab.KubeletDir)
+	})
+	t.Run("ButNotForTheRightPod", func(t *testing.T) {
+		r := request(here)
+		must(service.NodePublishVolume(ctx, r))(t)
+		if mountAt(t, node, r.GetTargetPath()) == nil {
+			t.Error("nothing is mounted on the target")
+		}
+		must(service.NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: r.GetVolumeId(), TargetPath: r.GetTargetPath()}))(t)
+	})
+}
+
+// Kubernetes checks this too, but only from its caches and within one cluster's objects.
+func TestSingleNodeVolumeIsNotAttachedTwice(t *testing.T) {
+	ctx := begin(t)
+	use(t, cluster.N1)
+	tenant := newTenant(t, "single")
+	source := lab.Dummy()
+	source.Mode = corev1.ReadWriteOnce
+	v := must(tenant.Static(ctx, "dummy", source))(t)
+	ready(t, tenant, lab.App{Name: "first", Node: cluster.N1, Claim: v.Claim}.Pod())
+
+	conn := must(lab.Dial(must(cluster.ControllerSocket(ctx))(t)))(t)
+	defer func() { check(t, conn.Close()) }()
+	_, err := csi.NewControllerClient(conn).ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{
+		VolumeId: string(v.ID()), NodeId: cluster.N2.Name, VolumeContext: source.Attributes,
+		VolumeCapability: capability(csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER),
+	})
+	if status.Code(err) != codes.FailedPrecondition || !strings.Contains(err.Error(), cluster.N1.Name) {
+		t.Errorf("got %v, want FailedPrecondition and the node that has it", err)
+	}
+	if pods := must(cluster.N2.MountPods(ctx, v))(t); len(pods) > 0 {
+		t.Errorf("the second node has the mount pod %s", pods[0].Name)
+	}
+}

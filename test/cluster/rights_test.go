@@ -1,0 +1,83 @@
+package cluster_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"net/url"
+	"os"
+	"strings"
+	"testing"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay-storage/belay/test/lab"
+)
+
+func TestNodesMayNeitherReadSecretsNorMakePods(t *testing.T) {
+	ctx := begin(t)
+	use(t, cluster.N1)
+	tenant := newTenant(t, "rights")
+	plugin := must(cluster.N1.Plugin(ctx))(t)
+	node := must(cluster.As(plugin.Spec.ServiceAccountName))(t)
+	must(node.CoreV1().Pods(plugin.Namespace).Get(ctx, plugin.Name, metav1.GetOptions{}))(t)
+
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "keys"}}
+	must(cluster.Client.CoreV1().Secrets(tenant.Namespace).Create(ctx, secret, metav1.CreateOptions{}))(t)
+	for _, namespace := range []string{tenant.Namespace, lab.Namespace} {
+		if _, err := node.CoreV1().Secrets(namespace).Get(ctx, secret.Name, metav1.GetOptions{}); !apierrors.IsForbidden(err) {
+			t.Errorf("reading a Secret in %s returned %v, want Forbidden", namespace, err)
+		}
+		_, err := node.CoreV1().Pods(namespace).Create(ctx, lab.App{Name: "made", Node: cluster.N1}.Pod(), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		if !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "cannot create") {
+			t.Errorf("making a pod in %s returned %v, want Forbidden", namespace, err)
+		}
+
+		// Every other right would be one too many, such as that to attach.
+		review := &authorizationv1.SelfSubjectRulesReview{Spec: authorizationv1.SelfSubjectRulesReviewSpec{Namespace: namespace}}
+		review = must(node.AuthorizationV1().SelfSubjectRulesReviews().Create(ctx, review, metav1.CreateOptions{}))(t)
+		for _, rule := range review.Status.ResourceRules {
+			for _, resource := range rule.Resources {
+				for _, verb := range rule.Verbs {
+					switch right := verb + " " + resource; right {
+					case "get pods", "create events", "patch events":
+					default:
+						// Everyone may ask about themselves.
+						if !strings.HasPrefix(resource, "selfsubject") {
+							t.Errorf("in %s, a node may %s", namespace, right)
+						}
+					}
+				}
+			}
+		}
+	}
+}
+
+// wantNoStaleList reads the API server's audit log. A read at version 0 may be of any age.
+func wantNoStaleList(t *testing.T) {
+	seen := 0
+	for line := range bytes.Lines(must(os.ReadFile(cluster.ControlPlane().Disk("/var/log/audit.log")))(t)) {
+		if !bytes.Contains(line, []byte(lab.User(""))) || !bytes.HasSuffix(line, []byte("\n")) {
+			continue
+		}
+		var request struct {
+			Verb, RequestURI string
+			User             struct{ Username string }
+		}
+		check(t, json.Unmarshal(line, &request))
+		if !strings.HasPrefix(request.User.Username, lab.User("")) {
+			continue
+		}
+		if request.Verb == "list" || request.Verb == "watch" {
+			seen++
+		}
+		if must(url.Parse(request.RequestURI))(t).Query().Get("resourceVersion") == "0" {
+			t.Errorf("%s asked for %s", request.User.Username, request.RequestURI)
+		}
+	}
+	if seen == 0 {
+		t.Error("the audit log has no list or watch by Belay")
+	}
+}

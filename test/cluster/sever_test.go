@@ -1,0 +1,56 @@
+package cluster_test
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/belay-storage/belay/test/lab"
+)
+
+// Both servers check credentials, and kubelet does not send them again: the controller must.
+func TestLosingPluginAndMountPodEndsInRemount(t *testing.T) {
+	ctx := begin(t)
+	node := cluster.N2
+	seize(t, node)
+	tenant := newTenant(t, "sever")
+	rclone, sshfs := newRclone(t, tenant, node), newSSHFS(t, tenant, node)
+	volumes := []*busyVolume{rclone, sshfs}
+	for _, v := range volumes {
+		v.addWriter(t, tenant, "early", "")
+	}
+	check(t, together(volumes, func(v *busyVolume) error { return v.awaitProgress(ctx) }))
+
+	crashed, removed := must(sshfs.mountPod(ctx))(t), must(rclone.mountPod(ctx))(t)
+	check(t, node.LosePluginAnd(ctx, []*corev1.Pod{crashed}, []*corev1.Pod{removed}))
+	severed := time.Now()
+
+	var early []writer
+	for _, v := range volumes {
+		check(t, cluster.AwaitEvent(ctx, v.writers[0].Pod, "MountSevered"))
+		check(t, cluster.AwaitEvent(ctx, v.writers[0].Pod, "Remounted"))
+		early, v.writers = append(early, v.writers[0]), nil
+		// A new pod gets the staging path, which must work again.
+		v.addWriter(t, tenant, "late", "")
+	}
+	check(t, together(volumes, func(v *busyVolume) error { return v.awaitProgress(ctx) }))
+	wantNoLeak(t, volumes...)
+
+	// A restarted container gets its old target, which must work again too.
+	for _, w := range early {
+		check(t, w.AwaitLatest(ctx, "to work after a restart", func(latest lab.Run, restarts int) error {
+			if restarts == 0 {
+				return errors.New("it has not restarted")
+			}
+			return latest.WorkedSince(severed)
+		}))
+		if runs := must(w.Runs())(t); !slices.ContainsFunc(runs, func(run lab.Run) bool { return len(run.Errors) > 0 }) {
+			t.Errorf("%s was never told that its file was cut off", w.Pod.Name)
+		}
+		check(t, cluster.Delete(ctx, w.Pod))
+	}
+	check(t, together(volumes, func(v *busyVolume) error { return v.finish(ctx) }))
+}

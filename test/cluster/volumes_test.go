@@ -1,0 +1,154 @@
+package cluster_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay-storage/belay/internal/volume"
+	"github.com/belay-storage/belay/test/lab"
+)
+
+func TestDynamicVolumeOfTheChartsClass(t *testing.T) {
+	ctx := begin(t)
+	node := cluster.N1
+	use(t, node)
+	tenant := newTenant(t, "dynamic")
+	check(t, tenant.Claim(ctx, "dummy", lab.DummyClass, lab.Dummy()))
+	pod := ready(t, tenant, lab.App{Name: "reader", Node: node, Claim: "dummy"}.Pod())[0]
+	v := must(tenant.AwaitBound(ctx, "dummy"))(t)
+	wantFile(t, pod, dummyFile, dummyContent)
+
+	t.Run("Mount", func(t *testing.T) {
+		mount := mountAt(t, node, v.StagingPath())
+		if mount == nil || mount.FSType != "fuse.belay" || mount.Source != "belay:"+string(v.ID().Key()) {
+			t.Fatalf("the staging path has %+v", mount)
+		}
+		for _, option := range []string{"allow_other", "nosuid", "nodev"} {
+			if !slices.Contains(strings.Split(mount.Options+","+mount.VFSOptions, ","), option) {
+				t.Errorf("the mount lacks %s: %+v", option, mount)
+			}
+		}
+	})
+	t.Run("Metrics", func(t *testing.T) {
+		check(t, node.AwaitMetric(ctx, "belay_mount_healthy", lab.Labels{"volume": v.PV.Name}, positive))
+		for _, own := range []*corev1.Pod{must(node.Plugin(ctx))(t), must(cluster.Controller(ctx))(t)} {
+			metrics := must(lab.Scrape(ctx, own))(t)
+			for _, name := range []string{"belay_csi_operations_total", "belay_csi_operation_seconds"} {
+				if must(metrics.Sum(name, nil))(t) == 0 {
+					t.Errorf("%s of %s is 0", name, own.Name)
+				}
+			}
+		}
+	})
+	t.Run("ControllerHoldsTheLease", func(t *testing.T) {
+		lease := must(cluster.Client.CoordinationV1().Leases(lab.Namespace).Get(ctx, lab.ControllerName, metav1.GetOptions{}))(t)
+		if holder, name := lease.Spec.HolderIdentity, must(cluster.Controller(ctx))(t).Name; holder == nil || !strings.Contains(*holder, name) {
+			t.Errorf("the Lease is not held by %s: %v", name, lease.Spec)
+		}
+	})
+	t.Run("DeletionLeavesNothing", func(t *testing.T) {
+		check(t, cluster.Delete(ctx, pod))
+		deleteClaim(t, tenant, v)
+		check(t, v.AwaitNoTrace(ctx))
+		plugin := must(node.Plugin(ctx))(t)
+		if _, err := must(lab.Scrape(ctx, plugin))(t).Sum("belay_mount_healthy", lab.Labels{"volume": v.PV.Name}); err == nil {
+			t.Error("the volume still has metrics")
+		}
+	})
+}
+
+// deleteClaim waits until the provisioner has deleted the claim's volume.
+func deleteClaim(t *testing.T, tenant *lab.Tenant, v *lab.Volume) {
+	t.Helper()
+	ctx, core := t.Context(), cluster.Client.CoreV1()
+	check(t, core.PersistentVolumeClaims(tenant.Namespace).Delete(ctx, v.Claim, metav1.DeleteOptions{}))
+	check(t, lab.Await(ctx, v.PV.Name+" to be deleted", func() error {
+		return lab.Gone(core.PersistentVolumes().Get(ctx, v.PV.Name, metav1.GetOptions{}))
+	}))
+}
+
+func TestDeletingAVolumeKeepsItsRemoteData(t *testing.T) {
+	ctx := begin(t)
+	use(t, cluster.N1)
+	tenant := newTenant(t, "keep")
+	v := newRclone(t, tenant, cluster.N1)
+	w := v.addWriter(t, tenant, "top", "")
+	check(t, v.awaitProgress(ctx))
+	check(t, v.finish(ctx))
+	deleteClaim(t, tenant, v.Volume)
+	check(t, lab.Holds(v.store, v.Volume, w.file, must(w.AwaitEnd(ctx))(t)))
+}
+
+func TestReadWriteManyOnTwoNodes(t *testing.T) {
+	ctx := begin(t)
+	use(t, cluster.Nodes()...)
+	tenant := newTenant(t, "many")
+	v := newSSHFS(t, tenant, cluster.N1)
+	pods := ready(t, tenant,
+		lab.App{Name: "one", Node: cluster.N1, Claim: v.Claim}.Pod(),
+		lab.App{Name: "two", Node: cluster.N2, Claim: v.Claim}.Pod(),
+		lab.App{Name: "reader", Node: cluster.N1, Claim: v.Claim, ReadOnly: true}.Pod())
+	one, two, reader := pods[0], pods[1], pods[2]
+	write := func(pod *corev1.Pod, name string) error {
+		_, err := cluster.Exec(ctx, pod, "sh", "-c", `printf %s "$1" >"$2/$1"`, "-", name, lab.MountPath)
+		return err
+	}
+
+	step(t, "EachSeesTheOthersWrites", func(t *testing.T) {
+		check(t, errors.Join(write(one, "from-one"), write(two, "from-two")))
+		wantFile(t, one, lab.MountPath+"/from-two", "from-two")
+		wantFile(t, two, lab.MountPath+"/from-one", "from-one")
+	})
+	t.Run("ReadOnly", func(t *testing.T) {
+		wantFile(t, reader, lab.MountPath+"/from-one", "from-one")
+		if err := write(reader, "from-reader"); err == nil || !strings.Contains(err.Error(), "Read-only file system") {
+			t.Errorf("a write returned %v, want EROFS", err)
+		}
+		// The runtime makes the container's own mount read-only, whatever the driver does.
+		if mount := mountAt(t, cluster.N1, v.TargetPath(reader)); mount == nil || !slices.Contains(strings.Split(mount.Options, ","), "ro") {
+			t.Errorf("the target is not read-only: %+v", mount)
+		}
+		check(t, write(one, "beside-reader"))
+	})
+	t.Run("Statistics", func(t *testing.T) {
+		request := &csi.NodeGetVolumeStatsRequest{VolumeId: string(v.ID()), VolumePath: v.TargetPath(one)}
+		usages := must(nodeService(t, cluster.N1).NodeGetVolumeStats(ctx, request))(t).GetUsage()
+		var blocks, size int64
+		must(fmt.Sscan(must(cluster.Exec(ctx, one, "stat", "-f", "-c", "%b %S", lab.MountPath))(t), &blocks, &size))(t)
+		if !slices.ContainsFunc(usages, func(usage *csi.VolumeUsage) bool {
+			return usage.GetUnit() == csi.VolumeUsage_BYTES && usage.GetTotal() == blocks*size && usage.GetUsed() > 0 && usage.GetAvailable() > 0
+		}) {
+			t.Errorf("the usage is %v, and the pod sees %d bytes in all", usages, blocks*size)
+		}
+	})
+	t.Run("OneNodeLeavesAndTheOtherGoesOn", func(t *testing.T) {
+		check(t, cluster.Delete(ctx, two))
+		check(t, lab.Await(ctx, "the mount pod on n2 to go", func() error {
+			if left, err := cluster.N2.MountPods(ctx, v.Volume); err != nil || len(left) > 0 {
+				return errors.Join(err, fmt.Errorf("%d are left", len(left)))
+			}
+			return nil
+		}))
+		check(t, write(one, "alone"))
+		if stored := must(v.store.Read(v.Volume, "alone"))(t); string(stored) != "alone" {
+			t.Errorf("the server has %q", stored)
+		}
+	})
+}
+
+// An inline volume would let whoever can make a pod choose the profile and its parameters.
+func TestInlineVolumeIsRefused(t *testing.T) {
+	ctx := begin(t)
+	use(t, cluster.N1)
+	pod := lab.App{Name: "inline", Node: cluster.N1, Claim: "none"}.Pod()
+	pod.Spec.Volumes[0].VolumeSource = corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{Driver: volume.Driver, VolumeAttributes: lab.Dummy().Attributes}}
+	pod = must(newTenant(t, "inline").Create(ctx, pod))(t)
+	check(t, cluster.AwaitEvent(ctx, pod, "FailedMount", "Ephemeral"))
+}
