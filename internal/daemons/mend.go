@@ -32,8 +32,8 @@ func (q Queue) Mend() error {
 
 // cachedFile returns the data that a record describes, which lies in a parallel tree.
 func (q Queue) cachedFile(path string) string {
-	cache, own, _ := strings.Cut(q.Folder+"/", "/vfsMeta/")
-	return filepath.Join(cache, "vfs", own, path)
+	cache, own, _ := strings.Cut(q.Folder+"/", "/"+rcloneRecordTree+"/")
+	return filepath.Join(cache, rcloneDataTree, own, path)
 }
 
 type byteRange struct {

@@ -107,7 +107,7 @@ func (i invocation) rcloneRecords() string {
 	if !filepath.IsAbs(cache) {
 		cache = filepath.Join(i.dir, cache)
 	}
-	return filepath.Join(cache, "vfsMeta")
+	return filepath.Join(cache, rcloneRecordTree)
 }
 
 // narrow picks the part of a shared cache that belongs to source, which is "remote:path"
@@ -135,16 +135,13 @@ func (q Queue) Pending() ([]string, error) {
 		return nil, nil
 	}
 	var pending []string
-	records := os.DirFS(q.Folder)
-	err := fs.WalkDir(records, ".", func(path string, entry fs.DirEntry, err error) error {
-		var text []byte
-		if err == nil && entry.Type().IsRegular() {
-			if text, err = fs.ReadFile(records, path); err == nil && dirty(text) {
-				pending = append(pending, path)
-			}
-		}
-		if errors.Is(err, fs.ErrNotExist) {
+	err := walk(q.Folder, func(path string, entry fs.DirEntry) error {
+		if !entry.Type().IsRegular() {
 			return nil
+		}
+		text, err := os.ReadFile(filepath.Join(q.Folder, path))
+		if err == nil && dirty(text) {
+			pending = append(pending, path)
 		}
 		return err
 	})

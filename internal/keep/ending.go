@@ -12,6 +12,7 @@ import (
 	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/proc"
+	"github.com/belay-storage/belay/internal/report"
 )
 
 const (
@@ -25,7 +26,7 @@ const (
 
 // beginEnding has the daemon store what it holds, and then ends every process. If that is
 // under way already, the earlier deadline counts. The caller has mu.
-func (h *holder) beginEnding(deadline instant) {
+func (h *holder) beginEnding(deadline supervise.Instant) {
 	if h.hand.EndBy == 0 && h.relay != nil {
 		h.relay.command(relayCommand{Verb: verbDrain})
 	}
@@ -86,7 +87,7 @@ func (h *holder) abort(explain func(daemonOutput string) error) {
 // drain waits until every file is closed in the daemon and uploaded. The daemon is restarted
 // as ever meanwhile.
 func (h *holder) drain() error {
-	began, told := now(), false
+	began, told := supervise.Now(), false
 	for {
 		h.wake()
 		drained := h.await(endingTick, func() bool { return h.relay != nil && h.relay.drained })
@@ -97,21 +98,21 @@ func (h *holder) drain() error {
 			case err != nil:
 				unfinished = fmt.Errorf("recent writes may be lost: %w", err)
 			case len(status.Files) > 0:
-				unfinished = fmt.Errorf("the daemon did not store the writes to %s in time", describeFiles(status.Files))
+				unfinished = fmt.Errorf("the daemon did not store the writes to %s in time", DescribeFiles(status.Files))
 			}
 		}
 		uploads, err := hand.Queue.Pending()
 		if len(uploads) > 0 {
-			err = fmt.Errorf("the daemon has not uploaded %s; its cache keeps them for the next mount", enumerate(uploads))
+			err = fmt.Errorf("the daemon has not uploaded %s; its cache keeps them for the next mount", report.Enumerate(uploads))
 		}
 		unfinished = errors.Join(unfinished, err)
-		if now() > hand.EndBy || unfinished == nil && (drained || began.elapsed() > hungAfter) {
+		if supervise.Now() > hand.EndBy || unfinished == nil && (drained || began.Elapsed() > hungAfter) {
 			return unfinished
 		}
-		if !told && unfinished != nil && began.elapsed() > time.Second {
+		if !told && unfinished != nil && began.Elapsed() > time.Second {
 			told = true
 			h.log.Info("waiting for the daemon to store what it holds", "uploads", len(uploads),
-				"timeout", (-hand.EndBy.elapsed()).Round(time.Second))
+				"timeout", (-hand.EndBy.Elapsed()).Round(time.Second))
 		}
 		if drained {
 			time.Sleep(endingTick)
@@ -126,7 +127,7 @@ func (h *holder) loss() error {
 		return nil
 	}
 	if files := h.status().Files; len(files) > 0 {
-		return fmt.Errorf("%s: %s", hand.Loss, describeFiles(files))
+		return fmt.Errorf("%s: %s", hand.Loss, DescribeFiles(files))
 	}
 	return errors.New(hand.Loss)
 }
@@ -146,7 +147,7 @@ func (h *holder) dismiss() error {
 		return nil
 	}
 	// Each step begins the wait anew: the dismissal, the closed socket, the signal.
-	step, dismissed, terminated := now(), false, false
+	step, dismissed, terminated := supervise.Now(), false, false
 	var watch supervise.Activity
 	for !h.await(endingTick, h.daemonGone) {
 		h.wake()
@@ -156,14 +157,14 @@ func (h *holder) dismiss() error {
 			return !p.Exiting && (p.ID == run.process || p.PID == run.launched.Child.PID)
 		})
 		switch {
-		case now() > hand.EndBy && mayHoldData:
+		case supervise.Now() > hand.EndBy && mayHoldData:
 			return fmt.Errorf("%s had to be killed at the timeout: what it had not stored is lost", hand.Daemon.name())
-		case now() > hand.EndBy, !mayHoldData && step.elapsed() > hungAfter:
+		case supervise.Now() > hand.EndBy, !mayHoldData && step.Elapsed() > hungAfter:
 			return nil
 		case !dismissed && h.holds(func() bool { return run.dismissed }):
-			step, dismissed = now(), true
-		case dismissed && !terminated && step.elapsed() > exitGrace && (!mayHoldData || watch.QuietFor(h.reaper.Descendants(ofDaemon)) > hungAfter):
-			step, terminated = now(), true
+			step, dismissed = supervise.Now(), true
+		case dismissed && !terminated && step.Elapsed() > exitGrace && (!mayHoldData || watch.QuietFor(h.reaper.Descendants(ofDaemon)) > hungAfter):
+			step, terminated = supervise.Now(), true
 			h.terminate(run.process)
 		}
 	}

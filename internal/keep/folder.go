@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/keep/launch"
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/link"
 )
@@ -154,9 +155,9 @@ func findFolders(stateDir string) ([]folder, error) {
 func (f folder) lock() (int, error) {
 	// Processes that were killed a moment ago may not have let go yet.
 	const patience, interval = time.Second, 10 * time.Millisecond
-	for deadline := after(patience); ; time.Sleep(interval) {
+	for deadline := supervise.After(patience); ; time.Sleep(interval) {
 		fd, err := f.tryLock()
-		if !errors.Is(err, errLocked) || now() > deadline {
+		if !errors.Is(err, errLocked) || supervise.Now() > deadline {
 			return fd, err
 		}
 	}

@@ -47,7 +47,7 @@ func (f *foreground) run() error {
 	next := order{Kind: orderHold}
 	for {
 		next.Handover = f.handover
-		started := now()
+		started := supervise.Now()
 		if err := f.start(next); err != nil {
 			if !f.heard {
 				return err
@@ -57,7 +57,7 @@ func (f *foreground) run() error {
 			continue
 		}
 		last, done := f.follow()
-		next.DiedAt, next.Stragglers = now(), f.killEverything()
+		next.DiedAt, next.Stragglers = supervise.Now(), f.killEverything()
 		if done {
 			return errorFrom(last.Error)
 		}
@@ -69,7 +69,7 @@ func (f *foreground) run() error {
 		}
 		next.Death = "the holder " + exit.String()
 		f.log.Warn("replacing the holder", "reason", next.Death)
-		time.Sleep(f.backoff.Exited(exit.Killed(), started.elapsed()))
+		time.Sleep(f.backoff.Exited(exit.Killed(), started.Elapsed()))
 	}
 }
 

@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/belay-storage/belay/internal/daemons"
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
@@ -40,10 +39,10 @@ type handover struct {
 	LastPause       time.Duration `json:"lastPause"`
 	LastDaemonStart time.Duration `json:"lastDaemonStart"`
 	// DownSince is when the present pause began, or zero.
-	DownSince instant `json:"downSince,omitempty"`
+	DownSince supervise.Instant `json:"downSince,omitempty"`
 
 	// EndBy is the deadline of an unmount that is under way, or zero.
-	EndBy instant `json:"endBy,omitempty"`
+	EndBy supervise.Instant `json:"endBy,omitempty"`
 	// Loss is the relay's account of writes that it lost while draining.
 	Loss string `json:"loss,omitempty"`
 }
@@ -53,20 +52,6 @@ type mounted struct {
 	Identity fusemount.Identity `json:"identity"`
 	Options  fusemount.Options  `json:"options"`
 }
-
-// instant is a reading of the monotonic clock, which means the same in every process.
-type instant time.Duration
-
-func now() instant {
-	var clock unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &clock) // Cannot fail for this clock.
-	return instant(clock.Nano())
-}
-
-func (i instant) elapsed() time.Duration { return time.Duration(now() - i) }
-
-// after returns the instant that lies a duration ahead, or a century if that is less.
-func after(d time.Duration) instant { return now() + instant(min(d, 100*365*24*time.Hour)) }
 
 // descriptors are what keeps a mount alive. A holder never closes one.
 type descriptors struct {
@@ -147,8 +132,8 @@ type order struct {
 	Kind     orderKind       `json:"kind"`
 	Handover json.RawMessage `json:"handover,omitempty"`
 	// Death says how the previous holder ended, and DiedAt when.
-	Death  string  `json:"death,omitempty"`
-	DiedAt instant `json:"diedAt,omitempty"`
+	Death  string            `json:"death,omitempty"`
+	DiedAt supervise.Instant `json:"diedAt,omitempty"`
 	// Stragglers are killed processes of the previous daemon that the kernel still holds.
 	Stragglers []proc.ID `json:"stragglers,omitempty"`
 }

@@ -11,10 +11,12 @@ import (
 
 	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/keep/launch"
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
 	"github.com/belay-storage/belay/internal/relay"
+	"github.com/belay-storage/belay/internal/report"
 )
 
 // stage is how far a daemon has come.
@@ -41,8 +43,8 @@ type daemonRun struct {
 	request launch.Request
 	// process is the one that serves. It is zero before stageGreeted.
 	process      proc.ID
-	started      instant
-	servingSince instant
+	started      supervise.Instant
+	servingSince supervise.Instant
 	startTimer   *time.Timer
 	// dismissed says that the relay has closed the socket at an unmount.
 	dismissed bool
@@ -60,7 +62,7 @@ func ofDaemon(process proc.Process) proc.Fate {
 func (h *holder) startDaemon() {
 	h.daemonDue = false
 	h.hand.Runs++
-	run := &daemonRun{number: h.hand.Runs, socket: -1, started: now()}
+	run := &daemonRun{number: h.hand.Runs, socket: -1, started: supervise.Now()}
 	if err := h.launch(run); err != nil {
 		link.CloseAll(run.socket)
 		if h.provisional() {
@@ -149,7 +151,7 @@ func (h *holder) checkUploads(request launch.Request) error {
 	}
 	uploads, err := h.hand.Queue.Pending()
 	if len(uploads) > 0 {
-		return fmt.Errorf("the old daemon has not uploaded %s, and the new one does not use its cache: try again later", enumerate(uploads))
+		return fmt.Errorf("the old daemon has not uploaded %s, and the new one does not use its cache: try again later", report.Enumerate(uploads))
 	}
 	return err
 }
@@ -201,7 +203,7 @@ func (h *holder) daemonReported(event relay.Event) {
 
 func (h *holder) daemonGreeted(pid int) {
 	run := h.daemon
-	run.stage, h.hand.LastDaemonStart = stageGreeted, run.started.elapsed()
+	run.stage, h.hand.LastDaemonStart = stageGreeted, run.started.Elapsed()
 	run.startTimer.Stop()
 	process, err := proc.Inspect(cmp.Or(pid, run.launched.Child.PID))
 	if err != nil {
@@ -229,10 +231,10 @@ func (h *holder) daemonGreeted(pid int) {
 
 func (h *holder) daemonServes() {
 	run := h.daemon
-	run.stage, run.servingSince = stageServing, now()
+	run.stage, run.servingSince = stageServing, supervise.Now()
 	h.output.Release()
 	if h.hand.Established {
-		h.hand.LastPause = h.hand.DownSince.elapsed()
+		h.hand.LastPause = h.hand.DownSince.Elapsed()
 		h.log.Info("serving again", "pid", run.process.PID, "pause", h.hand.LastPause.Round(100*time.Microsecond))
 	} else {
 		h.log.Info("serving", "mountpoint", h.mountpoint, "daemon", h.hand.Daemon.name(), "pid", run.process.PID)
@@ -284,14 +286,14 @@ func (h *holder) daemonFailed(reason string) {
 	case h.provisional():
 		h.fail(nil)
 	case run.stage == stageServing:
-		h.dropDaemon(h.daemonBackoff.Worked(run.servingSince.elapsed()))
+		h.dropDaemon(h.daemonBackoff.Worked(run.servingSince.Elapsed()))
 	default:
 		h.dropDaemon(h.daemonBackoff.Failed())
 	}
 }
 
 func (h *holder) noteDown(reason string) {
-	h.hand.LastExit, h.hand.DownSince = reason, cmp.Or(h.hand.DownSince, now())
+	h.hand.LastExit, h.hand.DownSince = reason, cmp.Or(h.hand.DownSince, supervise.Now())
 }
 
 // dropDaemon kills what is left of the daemon, and lets the next one start after a delay.

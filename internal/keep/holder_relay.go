@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
 	"github.com/belay-storage/belay/internal/relay"
@@ -15,7 +16,7 @@ import (
 // relayRun is one relay process, as the holder sees it.
 type relayRun struct {
 	child   proc.Child
-	started instant
+	started supervise.Instant
 	conn    *link.Conn[relayReport, relayCommand]
 	queries *link.Conn[statusAnswer, statusQuery]
 	// asking holds the number of the last query, unless one is under way.
@@ -63,7 +64,7 @@ func (h *holder) spawnRelay() (*relayRun, error) {
 		queries.Close()
 		return nil, err
 	}
-	run := &relayRun{child: child, started: now(), conn: conn, queries: queries, asking: make(chan uint64, 1)}
+	run := &relayRun{child: child, started: supervise.Now(), conn: conn, queries: queries, asking: make(chan uint64, 1)}
 	run.asking <- 0
 	run.command(relayCommand{Verb: verbServe, Settings: h.settings, Folder: h.folder},
 		h.files.device, h.files.state, h.files.spill, theirs)
@@ -116,7 +117,7 @@ func (h *holder) relayReported(event relay.Event) {
 		if h.onTrial {
 			h.fail(errors.New("the mount was unmounted"))
 		} else if h.hand.EndBy == 0 {
-			h.beginEnding(after(DefaultUnmountTimeout))
+			h.beginEnding(supervise.After(DefaultUnmountTimeout))
 		}
 	case relay.EventDismissed:
 		if h.daemon != nil {
@@ -135,7 +136,7 @@ func (h *holder) relayExited(exit proc.Exit) {
 	run.conn.Close()
 	run.queries.Close()
 	if h.duty != keepNeither {
-		h.relayLost("the relay "+exit.String(), exit.Status.Exited(), h.relayBackoff.Exited(exit.Killed(), run.started.elapsed()))
+		h.relayLost("the relay "+exit.String(), exit.Status.Exited(), h.relayBackoff.Exited(exit.Killed(), run.started.Elapsed()))
 	}
 }
 

@@ -3,9 +3,11 @@ package keep
 import (
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"os"
-	"strings"
+	"time"
 
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/proc"
 	"github.com/belay-storage/belay/internal/relay"
@@ -15,6 +17,8 @@ import (
 const (
 	recordVersion = 1
 	ledgerVersion = 1
+	// ledgerInterval is the least time between two writes of the ledger.
+	ledgerInterval = 100 * time.Millisecond
 )
 
 // record says that a mount was made and has not ended cleanly. It holds no argument of the
@@ -65,22 +69,37 @@ func load[T record | ledger](path string, version int) (T, error) {
 
 func (f folder) record() (record, error) { return load[record](f.path(recordName), recordVersion) }
 
-func (f folder) ledger() (ledger, error) { return load[ledger](f.path(ledgerName), ledgerVersion) }
+// ReadLedger returns the files that KeepLedger last noted in a folder.
+func ReadLedger(dir string) ([]relay.FileStatus, error) {
+	last, err := load[ledger](folder(dir).path(ledgerName), ledgerVersion)
+	return last.Files, err
+}
 
-func describeFiles(files []relay.FileStatus) string {
+// ClearLedger removes a folder's ledger, if it has one.
+func ClearLedger(dir string) error { return folder(dir).unlink(ledgerName, ledgerName+draftSuffix) }
+
+// KeepLedger returns a relay.Config.AtRisk that notes the files in a folder.
+func KeepLedger(dir string, log *slog.Logger) func([]relay.FileStatus) {
+	var writer supervise.Latest
+	var failing bool
+	return func(files []relay.FileStatus) {
+		entry := ledger{Version: ledgerVersion, Files: append([]relay.FileStatus{}, files...)}
+		writer.Submit(func() {
+			err := store(folder(dir).path(ledgerName), entry)
+			if err != nil && !failing {
+				log.Warn("cannot note which files are at risk", "error", err)
+			}
+			failing = err != nil
+			time.Sleep(ledgerInterval)
+		})
+	}
+}
+
+// DescribeFiles names the first few files, for a message.
+func DescribeFiles(files []relay.FileStatus) string {
 	names := make([]string, len(files))
 	for i, file := range files {
 		names[i] = fmt.Sprintf("%s (%d bytes)", file.Path, file.Bytes)
 	}
-	return enumerate(names)
-}
-
-// enumerate lists the first few names on one line.
-func enumerate(names []string) string {
-	const shown = 20
-	text := report.Printable(strings.Join(names[:min(len(names), shown)], ", "))
-	if len(names) > shown {
-		text += fmt.Sprintf(" and %d more", len(names)-shown)
-	}
-	return text
+	return report.Enumerate(names)
 }

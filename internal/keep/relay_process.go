@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"time"
 
@@ -59,12 +58,8 @@ type statusAnswer struct {
 	Status relay.Status `json:"status"`
 }
 
-const (
-	// relayPatience is how long a relay that works may take over anything that the holder asks.
-	relayPatience = 2 * time.Second
-	// ledgerInterval is the least time between two writes of the ledger.
-	ledgerInterval = 100 * time.Millisecond
-)
+// relayPatience is how long a relay that works may take over anything that the holder asks.
+const relayPatience = 2 * time.Second
 
 // runRelay serves the mount until the link to the holder closes.
 func runRelay(mountpoint string) error {
@@ -93,7 +88,7 @@ func runRelay(mountpoint string) error {
 	r, err := relay.New(relay.Config{
 		Device: device, State: os.NewFile(uintptr(fds[1]), "state"), Spill: os.NewFile(uintptr(fds[2]), "spill"),
 		GiveUp: first.Settings.GiveUp, HangTimeout: first.Settings.HangTimeout, Log: log,
-		Events: forwardEvents(holder), AtRisk: keepLedger(first.Folder, log),
+		Events: forwardEvents(holder), AtRisk: KeepLedger(string(first.Folder), log),
 		OpenNotifier: func() (io.WriteCloser, error) { return notifiers(fds[0]) }, Crash: crashHook(),
 	})
 	if err != nil {
@@ -180,22 +175,6 @@ func answerQueries(r *relay.Relay, queries *link.Conn[statusQuery, statusAnswer]
 		if err == nil {
 			_ = queries.Send(statusAnswer{Number: query.Number, Status: status})
 		}
-	}
-}
-
-func keepLedger(f folder, log *slog.Logger) func([]relay.FileStatus) {
-	var writer supervise.Latest
-	var failing bool
-	return func(files []relay.FileStatus) {
-		entry := ledger{Version: ledgerVersion, Files: append([]relay.FileStatus{}, files...)}
-		writer.Submit(func() {
-			err := store(f.path(ledgerName), entry)
-			if err != nil && !failing {
-				log.Warn("cannot note which files are at risk", "error", err)
-			}
-			failing = err != nil
-			time.Sleep(ledgerInterval)
-		})
 	}
 }
 

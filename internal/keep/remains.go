@@ -54,11 +54,11 @@ func clearRemains(f folder, runner fusemount.Runner, log *slog.Logger) error {
 	}
 	log.Warn("cleared a dead mount that did not end cleanly: writes to files that were open, "+
 		"and uploads that the daemon had not finished, may have been lost", "mountpoint", left.Mountpoint)
-	atRisk, err := f.ledger()
+	atRisk, err := ReadLedger(string(f))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		log.Warn("cannot tell which files were at risk", "error", err)
 	}
-	for _, file := range atRisk.Files {
+	for _, file := range atRisk {
 		log.Warn("recent writes to this file may have been lost", "path", file.Path, "bytes", file.Bytes)
 	}
 	return f.unlink(ledgerName, recordName)

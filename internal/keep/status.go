@@ -95,9 +95,8 @@ func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 
 func (h *holder) status() Status {
 	inner, err := h.view.Load().relay.status()
 	if err != nil {
-		last, _ := h.folder.ledger() // There is none before the first write.
-		inner.Files = last.Files
-		for _, file := range last.Files {
+		inner.Files, _ = ReadLedger(string(h.folder)) // There is none before the first write.
+		for _, file := range inner.Files {
 			inner.UndurableBytes += file.Bytes
 		}
 	}

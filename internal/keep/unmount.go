@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 )
 
@@ -64,7 +65,7 @@ func (h *holder) stop() {
 
 // unmount takes the mount away and sets its ending going. After an error all is as it was.
 func (h *holder) unmount(force bool, timeout time.Duration) error {
-	deadline := after(timeout)
+	deadline := supervise.After(timeout)
 	for {
 		var ending bool
 		h.update(func() {
@@ -89,7 +90,7 @@ func (h *holder) unmount(force bool, timeout time.Duration) error {
 	}
 }
 
-func (h *holder) withdraw(force bool, deadline instant) error {
+func (h *holder) withdraw(force bool, deadline supervise.Instant) error {
 	hand, files := h.current()
 	where, err := locate(hand, files.device)
 	switch {
@@ -122,13 +123,13 @@ func (h *holder) withdraw(force bool, deadline instant) error {
 func (h *holder) unmountIfIdle(path string) error {
 	if status := h.status(); status.State != Serving && status.UndurableBytes > 0 {
 		return fmt.Errorf("the daemon of %s is down, and writes to %s are not stored: the mount stays; "+
-			"wait for the daemon, repair it with `belay upgrade`, or use --force", h.mountpoint, describeFiles(status.Files))
+			"wait for the daemon, repair it with `belay upgrade`, or use --force", h.mountpoint, DescribeFiles(status.Files))
 	}
 	// The kernel counts a file as open until its release, which follows close by a moment.
 	const patience, interval = 300 * time.Millisecond, 20 * time.Millisecond
 	ctx, cancel := context.WithTimeout(context.Background(), helperPatience)
 	defer cancel()
-	for deadline := after(patience); now() < deadline; time.Sleep(interval) {
+	for deadline := supervise.After(patience); supervise.Now() < deadline; time.Sleep(interval) {
 		if err := fusemount.Unmount(ctx, h.reaper, path); !errors.Is(err, unix.EBUSY) {
 			return err
 		}
@@ -137,9 +138,9 @@ func (h *holder) unmountIfIdle(path string) error {
 }
 
 // syncMount gives the kernel a while to send the writes that it still holds.
-func (h *holder) syncMount(path string, executable int, deadline instant) {
+func (h *holder) syncMount(path string, executable int, deadline supervise.Instant) {
 	h.wake()
-	patience := min(helperPatience, -deadline.elapsed()/2)
+	patience := min(helperPatience, -deadline.Elapsed()/2)
 	child, err := roleSpec{role: roleSync, executable: executable, mountpoint: path}.start(h.reaper, -1)
 	if err == nil {
 		select {

@@ -118,13 +118,13 @@ func (h *holder) quiesce() error {
 			run.command(relayCommand{Verb: verbPause})
 		}
 	})
-	began := now()
+	began := supervise.Now()
 	h.await(min(pausePatience, h.settings.GiveUp/4), func() bool { return run == nil || run != h.relay || run.paused })
 	status, err := run.status()
 	exposed := slices.DeleteFunc(status.Files, func(file relay.FileStatus) bool { return file.Protection != relay.Unprotected })
 	if len(exposed) > 0 {
 		err = fmt.Errorf("the writes to %s are unprotected, and restarting the daemon would lose them: try again once they are closed",
-			describeFiles(exposed))
+			DescribeFiles(exposed))
 	}
 	h.update(func() {
 		if err == nil && (run != h.relay || h.closing) {
@@ -168,11 +168,11 @@ func (h *holder) replace(propose func() (handover, []int)) error {
 func (h *holder) retireDaemon() {
 	var watch supervise.Activity
 	hand, _ := h.snapshot()
-	for deadline := after(h.settings.GiveUp / 4); !h.await(retireGrace, h.daemonGone); {
+	for deadline := supervise.After(h.settings.GiveUp / 4); !h.await(retireGrace, h.daemonGone); {
 		if hand.Kind != daemons.Unknown || watch.QuietFor(h.reaper.Descendants(ofDaemon)) > retireQuiet {
 			return
 		}
-		if now() > deadline {
+		if supervise.Now() > deadline {
 			h.log.Warn("the old daemon is still busy, and is killed: closed files that it had not stored may be lost")
 			return
 		}

@@ -34,3 +34,13 @@ func Lines(text string) string {
 	}
 	return strings.Join(lines, "\n  ")
 }
+
+// Enumerate lists the first few names on one line.
+func Enumerate(names []string) string {
+	const shown = 20
+	text := Printable(strings.Join(names[:min(len(names), shown)], ", "))
+	if len(names) > shown {
+		text += " and " + strconv.Itoa(len(names)-shown) + " more"
+	}
+	return text
+}

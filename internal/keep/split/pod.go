@@ -65,3 +65,14 @@ func ParsePod(text string) (Pod, error) {
 	}
 	return pod, nil
 }
+
+// share returns the part of a Secret that this pod's daemon may see.
+func (p Pod) share(secret Secret) Secret {
+	shared := Secret{}
+	for _, key := range p.Secret {
+		if value, present := secret[key.Key]; present {
+			shared[key.Key] = value
+		}
+	}
+	return shared
+}

@@ -1,0 +1,26 @@
+package split
+
+import (
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/belay-storage/belay/internal/linux/link"
+)
+
+// Deliver passes a Secret to the holder, which takes it only if the volume has no mount that works.
+func Deliver(holderDir string, secret Secret) error {
+	conn, err := link.Dial[order, bulletin](filepath.Join(holderDir, holderSocket))
+	if err == nil {
+		defer conn.Close()
+		conn.SetDeadline(time.Now().Add(sendPatience))
+		err = conn.Send(bulletin{Version: protocolVersion, Delivery: true, Secret: secret})
+	}
+	if err == nil {
+		_, _, err = conn.Receive()
+	}
+	if err != nil {
+		return fmt.Errorf("the node plugin is away, or is not staging this volume: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,198 @@
+package split
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/supervise"
+	"github.com/belay-storage/belay/internal/linux/fusemount"
+	"github.com/belay-storage/belay/internal/linux/link"
+)
+
+const (
+	// releasePatience is how long relays may take to drop a kit that is no longer wanted.
+	releasePatience = 5 * time.Second
+	// absencePatience is how long a first start waits for a pod that has gone away.
+	absencePatience = 20 * time.Second
+	// endingMargin is how long after its deadline a relay may take to report an ending.
+	endingMargin = 10 * time.Second
+)
+
+// Recover returns once the holder has the kit of an earlier one, or knows that no copy is left.
+func (h *Holder) Recover(ctx context.Context) error {
+	for {
+		fd, err := tryLock(h.kitLockPath())
+		link.CloseAll(fd)
+		if !errors.Is(err, unix.EWOULDBLOCK) {
+			return err
+		}
+		if h.awaitFor(ctx, redialEvery, func() bool { return h.kit.ID != "" }) {
+			return nil
+		}
+		if ctx.Err() != nil {
+			return fmt.Errorf("wait for the mount pod to hand the mount back: %w", ctx.Err())
+		}
+	}
+}
+
+func (h *Holder) kitLockPath() string { return filepath.Join(h.config.Folder.Holder(), kitLockName) }
+
+// AwaitPod says whether a mount pod came to be ready for Start before ctx ended. With
+// delivery, it waits also for the controller to send the Secret, if the pod takes one.
+func (h *Holder) AwaitPod(ctx context.Context, delivery bool) bool {
+	return h.await(ctx, func() bool {
+		pod, found := h.candidate()
+		return found && (!delivery || !pod.TakesSecret || h.delivered != nil)
+	})
+}
+
+// candidate returns the pod that would get a new kit.
+func (h *Holder) candidate() (condition, bool) {
+	relays, facts := h.conditions(), h.kit.kitFacts
+	if facts.ID == "" {
+		facts.ID = "next"
+	}
+	at := choose(facts, relays)
+	if at < 0 || !relays[at].LauncherUp {
+		return condition{}, false
+	}
+	return relays[at], true
+}
+
+// Mounter makes the real mount, and returns the descriptor of /dev/fuse and the mount's device number.
+type Mounter func(fusemount.Options) (fd int, device uint64, err error)
+
+// Start makes a kit and has a daemon serve it. A nil secret stands for the one delivered.
+// After an error there is no kit, and whatever was mounted is dead.
+func (h *Holder) Start(secret Secret, mount Mounter) error {
+	ctx, cancel := context.WithTimeout(h.ctx, releasePatience)
+	defer cancel()
+	fd, err := lock(ctx, h.kitLockPath())
+	if err != nil {
+		return fmt.Errorf("a mount pod still has the last mount: %w", err)
+	}
+	var pod condition
+	h.update(func() {
+		if pod, _ = h.candidate(); secret == nil {
+			secret = h.delivered
+		}
+		h.delivered, h.loss = nil, ""
+	})
+	if !pod.LauncherUp {
+		link.CloseAll(fd)
+		return errPodLeft
+	}
+	made, err := newKit(h.config.Folder.Holder(), fd, pod.Settings, secret)
+	if err != nil {
+		return err
+	}
+	h.change(func() { h.kit = made })
+	if err = h.establish(mount); err != nil {
+		h.change(h.kit.drop)
+	}
+	return err
+}
+
+var errPodLeft = errors.New("the mount pod went away before its daemon served")
+
+func (h *Holder) establish(mount Mounter) error {
+	var asked *fusemount.Options
+	err := h.awaitFirst(func(pod condition) bool {
+		asked = pod.Options
+		return asked != nil
+	})
+	if err != nil {
+		return err
+	}
+	options := kernelOptions(*asked)
+	fd, device, err := mount(options)
+	if err != nil {
+		return err
+	}
+	h.change(func() {
+		if h.kit.ID == "" {
+			link.CloseAll(fd)
+			return
+		}
+		h.kit.fds, h.kit.Mount = append(h.kit.fds, fd), kitMount{Device: device, Access: options.Access()}
+	})
+	return h.awaitFirst(func(condition) bool { return false })
+}
+
+// awaitFirst waits until the kit is established, or the first daemon's pod has come so far.
+// The relay bounds the daemon's start.
+func (h *Holder) awaitFirst(reached func(condition) bool) error {
+	for {
+		var done bool
+		var failure string
+		h.await(h.ctx, func() bool {
+			pod, found := h.candidate()
+			if done = h.kit.Established && h.kit.mounted(); found && pod.Kit.ID == h.kit.ID {
+				done, failure = done || reached(pod), pod.Rejected
+			}
+			return done || failure != "" || !found
+		})
+		switch {
+		case done:
+			return nil
+		case failure != "":
+			return errors.New(failure)
+		case h.ctx.Err() != nil, !h.awaitFor(h.ctx, absencePatience, func() bool { _, found := h.candidate(); return found }):
+			return errPodLeft
+		}
+	}
+}
+
+// ErrEnding says that End must be called again.
+var ErrEnding = errors.New("the daemon is still storing what it holds")
+
+// End has the daemon store what it holds and exit, once the mount is unmounted. It returns what
+// was not stored in time. If ctx ends first, the ending goes on and the error is ErrEnding.
+func (h *Holder) End(ctx context.Context) (loss string, err error) {
+	var deadline supervise.Instant
+	h.change(func() {
+		if h.kit.ID != "" && h.kit.EndBy == 0 {
+			timeout := keep.DefaultUnmountTimeout
+			if pod, found := h.candidate(); found {
+				timeout = pod.UnmountTimeout
+			}
+			h.kit.EndBy = supervise.After(timeout)
+		}
+		deadline = h.kit.EndBy
+	})
+	if !h.awaitFor(ctx, endingMargin-deadline.Elapsed(), func() bool { return h.kit.ID == "" }) {
+		if ctx.Err() != nil {
+			return "", ErrEnding
+		}
+		h.change(func() {
+			h.loss = "no mount pod was there to store the last writes"
+			h.kit.drop()
+		})
+	}
+	h.update(func() { loss, h.loss = h.loss, "" })
+	return loss, nil
+}
+
+// AwaitReleased waits a moment for the relays to drop a kit that has ended. One that missed the
+// order would keep its copy, and its pod could not exit.
+func (h *Holder) AwaitReleased(ctx context.Context) {
+	h.awaitFor(ctx, releasePatience, func() bool {
+		return !slices.ContainsFunc(h.peers, func(p *peer) bool { return p.Kit.ID != "" })
+	})
+}
+
+// AwaitCovered says whether the mount came to be one that would outlive this holder before ctx ended.
+func (h *Holder) AwaitCovered(ctx context.Context) bool {
+	return h.await(ctx, func() bool {
+		return !h.kit.Established || slices.ContainsFunc(h.peers, func(p *peer) bool {
+			return p.Generation > 0 && !spent(h.kit.kitFacts, p.condition) && p.Kit.ID == h.kit.ID && p.Kit.Established
+		})
+	})
+}

@@ -1,0 +1,223 @@
+package split
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/daemons"
+	"github.com/belay-storage/belay/internal/keep/launch"
+	"github.com/belay-storage/belay/internal/keep/supervise"
+	"github.com/belay-storage/belay/internal/linux/link"
+	"github.com/belay-storage/belay/internal/linux/proc"
+	"github.com/belay-storage/belay/internal/report"
+)
+
+// launched is one run of the daemon, as its launcher sees it. The launcher's monitor protects it.
+type launched struct {
+	*launcher
+	name string
+	// first is the process that was started, and mounter the one that mounted.
+	first, mounter int
+	kind           daemons.Kind
+	// ending is the relay's request to end the run.
+	ending *request
+}
+
+func everything(proc.Process) proc.Fate { return proc.KillAndWait }
+
+// serveRun runs the daemon until it fails, or the relay ends it or goes away.
+func (l *launcher) serveRun(conn *link.Conn[request, notice], secret Secret, socket int) {
+	r := &launched{launcher: l, name: filepath.Base(l.Pod.Command[0])}
+	told, stopWaiting := context.WithCancel(context.Background())
+	defer stopWaiting()
+	go func() {
+		next, fds, err := conn.Receive()
+		if link.CloseAll(fds...); err != nil {
+			next = request{Verb: verbKill}
+		}
+		l.update(func() { r.ending = &next })
+		stopWaiting()
+	}()
+	var ended endedNotice
+	path := filepath.Join(l.LauncherDir, daemonLockName)
+	if fd, err := lock(told, path); err != nil {
+		link.CloseAll(socket)
+		if told.Err() == nil {
+			ended.Exit = err.Error()
+		}
+	} else {
+		_ = unix.Fchmod(fd, 0o444) // For the daemons of other users. Only its maker can, or need to.
+		ended = r.run(told, conn, secret, socket, fd)
+		link.CloseAll(fd)
+	}
+	_ = conn.Send(notice{Version: protocolVersion, Ended: &ended}) // The relay may be what ended it.
+}
+
+// run returns once every process of the run is gone.
+func (r *launched) run(told context.Context, conn *link.Conn[request, notice], secret Secret, socket, daemonLock int) (ended endedNotice) {
+	var values []string
+	for _, value := range secret {
+		values = append(values, string(value))
+	}
+	output, err := supervise.NewOutput(r.name, r.sink, false, values...)
+	if err != nil {
+		link.CloseAll(socket)
+		return endedNotice{Exit: err.Error()}
+	}
+	defer func() { ended.Output = output.Finish() }()
+	r.update(func() { r.exits = nil })
+	daemon, err := r.start(secret, launch.Config{
+		Output: output.FD, Socket: socket, Inherit: []int{daemonLock}, Confined: true,
+		Mounted: func(request launch.Request) {
+			_ = conn.Send(notice{Version: protocolVersion, Mounted: r.mounted(request)}) // Receiving notices a relay that is gone.
+		},
+		Refused: func(err error) { r.log.Warn("refused a mount of the daemon", "reason", err) },
+	})
+	if err != nil {
+		return endedNotice{Exit: err.Error()}
+	}
+	defer daemon.Close()
+	r.update(func() { r.first = daemon.Child.PID })
+
+	r.await(told, func() bool { return r.failure() != "" || len(r.exits) > 0 && r.gone() })
+	switch ending := view(&r.monitor, func() *request { return r.ending }); {
+	case ending != nil && ending.Verb != verbKill:
+		ended.Busy = !r.letFinish(*ending)
+	case slices.ContainsFunc(r.reaper.Descendants(everything), func(p proc.Process) bool { return !p.Exiting }):
+		// A daemon closes its socket a moment before its exit status is there to say why.
+		r.awaitFor(context.Background(), 20*time.Millisecond, func() bool { return r.failure() != "" })
+		ended.Exit = view(&r.monitor, r.failure)
+	default:
+		defer func() { ended.Exit = view(&r.monitor, r.explain) }()
+	}
+	r.reaper.Kill(context.Background(), everything)
+	return ended
+}
+
+func (r *launched) gone() bool { return len(r.reaper.Descendants(everything)) == 0 }
+
+// failure describes the exit of the daemon, if it failed. One that succeeded may have left
+// its work to a process in the background.
+func (r *launched) failure() string {
+	for _, exit := range r.exits {
+		if (exit.PID == r.first || exit.PID == r.mounter) && !exit.Success() {
+			return r.name + " " + exit.String()
+		}
+	}
+	return ""
+}
+
+// explain says why a run ended whose processes all left by themselves.
+func (r *launched) explain() string {
+	if failure := r.failure(); failure != "" || len(r.exits) == 0 {
+		return failure
+	}
+	return r.name + " " + r.exits[len(r.exits)-1].String()
+}
+
+// start takes over config.Socket.
+func (r *launched) start(secret Secret, config launch.Config) (*launch.Daemon, error) {
+	queue, err := r.loadQueue()
+	if err = errors.Join(err, queue.Mend()); err != nil {
+		r.log.Warn("cannot mend the daemon's write cache", "error", err)
+	}
+	config.Args, config.Folder = r.Pod.Command, filepath.Dir(r.SecretsDir)
+	if config.Path, err = exec.LookPath(config.Args[0]); err != nil {
+		err = fmt.Errorf("the profile's image cannot run its command: %w", err)
+	} else {
+		config.Env, err = r.provide(secret)
+	}
+	if err != nil {
+		link.CloseAll(config.Socket)
+		return nil, err
+	}
+	return launch.Start(r.reaper, config)
+}
+
+// provide writes the Secret's files, and returns the daemon's environment.
+func (r *launched) provide(secret Secret) ([]string, error) {
+	if err := os.MkdirAll(r.SecretsDir, 0o700); err != nil {
+		return nil, fmt.Errorf("make the launcher's folder in memory: %w", err)
+	}
+	env := slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, PodVariable+"=") })
+	for _, variable := range daemons.Environment() {
+		if name, _, _ := strings.Cut(variable, "="); os.Getenv(name) == "" {
+			env = append(env, variable)
+		}
+	}
+	for _, key := range r.Pod.Secret {
+		value, present := secret[key.Key]
+		switch {
+		case !present && key.Optional:
+		case !present:
+			return nil, fmt.Errorf("the volume's Secret lacks the key %q, which the profile needs", key.Key)
+		case key.Variable == "":
+			if err := os.WriteFile(filepath.Join(r.SecretsDir, filepath.Base(key.Key)), value, 0o600); err != nil {
+				return nil, fmt.Errorf("give the daemon the Secret's key %q: %w", key.Key, err)
+			}
+		case slices.Contains(value, 0):
+			return nil, fmt.Errorf("the Secret's key %q holds a zero byte, and cannot be a variable", key.Key)
+		default:
+			env = slices.DeleteFunc(env, func(variable string) bool { return strings.HasPrefix(variable, key.Variable+"=") })
+			env = append(env, key.Variable+"="+string(value))
+		}
+	}
+	return env, nil
+}
+
+func (r *launched) mounted(request launch.Request) *mountedNotice {
+	kind := daemons.Identify(request.Options.Subtype, request.Program)
+	r.update(func() { r.mounter, r.kind = request.PID, kind })
+	mounted := &mountedNotice{Options: request.Options, Traits: kind.Traits(), Known: kind != daemons.Unknown}
+	queue, err := kind.FindQueue(request.PID, request.Options.Source)
+	if err == nil {
+		mounted.Traits.Linger = queue.Linger()
+		var stranded []string
+		if last, _ := r.loadQueue(); last.Folder != queue.Folder {
+			stranded, _ = last.Pending() // What cannot be read stays where it is.
+		}
+		// The note stays with the uploads, so that an unstage does not overlook them.
+		if mounted.Stranded = report.Enumerate(stranded); len(stranded) == 0 {
+			err = r.storeQueue(queue)
+		}
+	}
+	if err != nil {
+		r.log.Warn("an unstage may not wait for the daemon's uploads", "error", err)
+	}
+	return mounted
+}
+
+// letFinish gives a daemon whose socket is closed time to exit, and says whether it was done.
+// One that Belay does not know may be storing closed files, and gets all the time there is.
+func (r *launched) letFinish(ending request) bool {
+	grace, quiet := 100*time.Millisecond, time.Second
+	if ending.Verb == verbDismiss {
+		grace, quiet = time.Second, hungAfter
+	}
+	known := view(&r.monitor, func() bool { return r.kind != daemons.Unknown || r.mounter == 0 })
+	var activity supervise.Activity
+	terminated := false
+	for deadline := supervise.After(ending.Patience); !r.awaitFor(context.Background(), grace, r.gone) && !known; {
+		processes := r.reaper.Descendants(everything)
+		switch {
+		case deadline.Elapsed() > 0:
+			return false
+		case activity.QuietFor(processes) < quiet:
+		case terminated || len(processes) == 0:
+			return true
+		default:
+			terminated, activity = true, supervise.Activity{}
+			_ = processes[0].Signal(unix.SIGTERM) // SIGKILL follows if this does nothing.
+		}
+	}
+	return true
+}

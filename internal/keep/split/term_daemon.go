@@ -1,0 +1,218 @@
+package split
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/belay-storage/belay/internal/keep/supervise"
+	"github.com/belay-storage/belay/internal/linux/link"
+	"github.com/belay-storage/belay/internal/relay"
+)
+
+// daemonRun is one run of the daemon, as its relay sees it. The pod's monitor protects it.
+type daemonRun struct {
+	number uint64
+	conn   *link.Conn[notice, request]
+	// socket is the relay's end, until the core has it.
+	socket *os.File
+	// These are the launcher's notices. A launcher that is lost counts as an end.
+	mounted *mountedNotice
+	ended   *endedNotice
+	// These are the core's events. lost is a reason.
+	greeted, served, left bool
+	lost                  string
+}
+
+func (r *daemonRun) over() bool { return r.ended != nil || r.lost != "" }
+
+// keepDaemon restarts the daemon until ctx ends or a trial fails. It leaves the last one running.
+func (t *term) keepDaemon(ctx context.Context) {
+	var backoff supervise.Backoff
+	for t.await(ctx, func() bool { return t.launcherUp && t.ours() }) && ctx.Err() == nil {
+		servedFor, reason, output := t.runDaemon(ctx)
+		if reason == "" {
+			return
+		}
+		delay := backoff.Failed
+		if servedFor > 0 {
+			delay = func() time.Duration { return backoff.Worked(servedFor) }
+		} else if output != "" {
+			reason += "; it said:\n" + output
+		}
+		var final bool
+		t.note(func() {
+			if t.LastExit, final = reason, t.provisional(); final {
+				t.failure = reason
+			}
+		})
+		if final {
+			return
+		}
+		wait := delay()
+		t.log.Warn("restarting the daemon", "reason", reason, "delay", wait)
+		sleep(ctx, wait)
+	}
+}
+
+// runDaemon returns once a run has failed and its processes are gone, or with no reason once ctx has ended.
+func (t *term) runDaemon(ctx context.Context) (servedFor time.Duration, reason, output string) {
+	run, err := t.startRun()
+	if err != nil {
+		return 0, "the daemon's container does not answer: " + err.Error(), ""
+	}
+	refusal := t.admit(ctx, run)
+	if refusal == nil && t.awaitServing(ctx, run) {
+		began := time.Now()
+		t.await(ctx, run.over)
+		servedFor = time.Since(began)
+	}
+	if ctx.Err() != nil {
+		return 0, "", ""
+	}
+	var core *relay.Relay
+	t.update(func() {
+		if core, t.downSince = t.core, cmp.Or(t.downSince, supervise.Now()); t.ours() {
+			t.Serving, t.Options = false, nil
+		}
+		if run.lost != "" && !run.left && refusal == nil {
+			refusal = errors.New("the daemon was dropped: " + run.lost)
+		}
+	})
+	if core != nil {
+		core.Detach("its run is over")
+	}
+	ended := t.endRun(run, verbKill, 0)
+	if refusal != nil {
+		return servedFor, refusal.Error(), ended.Output
+	}
+	return servedFor, cmp.Or(ended.Exit, "the daemon closed its device"), ended.Output
+}
+
+func (t *term) startRun() (*daemonRun, error) {
+	ours, theirs, err := relay.NewSocketPair()
+	if err != nil {
+		return nil, err
+	}
+	fd, err := link.Unwrap(theirs)
+	defer link.CloseAll(fd)
+	run := &daemonRun{socket: ours}
+	if err == nil {
+		secret := view(&t.monitor, func() Secret { return t.pod.share(t.kit.secret) })
+		run.conn, err = t.launcher.dial(request{Verb: verbRun, Secret: secret}, fd)
+	}
+	if err != nil {
+		return nil, errors.Join(err, ours.Close())
+	}
+	t.update(func() {
+		t.runs++
+		run.number, t.daemon = t.runs, run
+	})
+	go t.followRun(run)
+	return run, nil
+}
+
+func (t *term) followRun(run *daemonRun) {
+	for {
+		next, fds, err := run.conn.Receive()
+		link.CloseAll(fds...)
+		if err != nil {
+			next.Ended = &endedNotice{Exit: "the daemon's container ended"}
+		}
+		t.update(func() { run.mounted, run.ended = cmp.Or(run.mounted, next.Mounted), next.Ended })
+		if next.Ended != nil {
+			return
+		}
+	}
+}
+
+// admit joins a daemon to the core once it has mounted. It returns an error for one that is not fit or not in time.
+func (t *term) admit(ctx context.Context, run *daemonRun) error {
+	var trial bool
+	patience := t.settings.StartTimeout
+	t.update(func() {
+		// The fallback needs time to come back before the callers give up.
+		if trial = t.provisional() && t.kit.Established; trial {
+			patience = min(patience, max(t.settings.GiveUp/2, relayPatience))
+		}
+	})
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var mounted *mountedNotice
+	if t.await(ctx, func() bool { mounted = run.mounted; return mounted != nil || run.over() }) && mounted == nil {
+		return nil
+	}
+	if mounted != nil {
+		if err := t.attach(ctx, run, *mounted, trial); err != nil {
+			return err
+		}
+	}
+	if !t.await(ctx, func() bool { return run.over() || run.served || run.greeted && !trial }) {
+		return fmt.Errorf("the daemon did not come to serve within %v", patience)
+	}
+	return nil
+}
+
+func (t *term) attach(ctx context.Context, run *daemonRun, mounted mountedNotice, trial bool) error {
+	t.note(func() {
+		if !t.kit.mounted() {
+			t.Options = &mounted.Options
+		}
+	})
+	var core *relay.Relay
+	var has string
+	if !t.await(ctx, func() bool { core, has = t.core, t.kit.Mount.Access; return core != nil || run.over() }) || core == nil {
+		return nil
+	}
+	var unfit error
+	if wants := kernelOptions(mounted.Options).Access(); wants != has {
+		unfit = fmt.Errorf("the daemon asks for the mount options %s, and the mount has %s: only a new mount can change them", wants, has)
+	} else if mounted.Stranded != "" {
+		unfit = fmt.Errorf("the old daemon has not uploaded %s, and the new one does not use its cache", mounted.Stranded)
+	}
+	if unfit != nil && trial {
+		return unfit
+	} else if unfit != nil {
+		t.log.Warn("going on with this daemon, for want of another", "reason", unfit)
+	}
+	core.Attach(relay.Daemon{Run: run.number, Socket: run.socket, Traits: mounted.Traits})
+	t.update(func() { run.socket = nil })
+	return nil
+}
+
+// awaitServing says whether the run came to serve, and reports it.
+func (t *term) awaitServing(ctx context.Context, run *daemonRun) (served bool) {
+	t.await(ctx, func() bool { served = run.served; return served || run.over() })
+	if !served {
+		return false
+	}
+	t.note(func() {
+		t.Served++
+		t.Serving, t.Options, t.Rejected, t.GaveUp = true, nil, "", false
+		t.LastPause, t.downSince = t.downSince.Elapsed(), 0
+		t.ready, t.kit.Established = true, true
+		t.log.Info("serving", "pause", t.LastPause.Round(100*time.Microsecond))
+	})
+	return true
+}
+
+// endRun has the launcher end a run, and returns what it says of it.
+func (t *term) endRun(run *daemonRun, how verb, patience time.Duration) (ended endedNotice) {
+	defer run.conn.Close()
+	if run.socket != nil {
+		_ = run.socket.Close()
+	}
+	run.conn.SetSendDeadline(time.Now().Add(sendPatience))
+	_ = run.conn.Send(request{Version: protocolVersion, Verb: how, Patience: patience}) // It may have ended already.
+	// A process that is stuck in the kernel keeps the daemon lock, and the next run waits for that.
+	t.awaitFor(context.Background(), max(patience, 0)+sendPatience, func() bool { return run.ended != nil })
+	t.update(func() {
+		if t.daemon = nil; run.ended != nil {
+			ended = *run.ended
+		}
+	})
+	return ended
+}

@@ -1,0 +1,145 @@
+// Package mount reads the mount table, and makes and removes bind mounts.
+//
+// Nothing here sends a request to a file system, so a FUSE mount that hangs holds no caller.
+// A bind mount gets its restrictions before it appears: one that is made and then remounted
+// is writable for a moment, and for good in the namespaces that it has spread to.
+package mount
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// Mount is a line of the mount table.
+type Mount struct {
+	Path, Source, Type string
+	// Device is the same in all mounts of one file system, and in no other while any of them exists.
+	Device   uint64
+	ReadOnly bool
+}
+
+// Table lists mounts, each after any that it covers.
+type Table []Mount
+
+// Read returns this process's mount table.
+func Read() (Table, error) {
+	// The kernel hands the table out in pieces, and a mount is never left out for another's change.
+	infos, err := mountinfo.GetMounts(nil)
+	if err != nil {
+		return nil, fmt.Errorf("read the mount table: %w", err)
+	}
+	// A mount that was put beneath another is listed after it.
+	byID := make(map[int]*mountinfo.Info, len(infos))
+	for _, info := range infos {
+		byID[info.ID] = info
+	}
+	height := func(info *mountinfo.Info) int {
+		covered := 0
+		for below := byID[info.Parent]; below != nil && below.Mountpoint == info.Mountpoint && covered < len(infos); below = byID[below.Parent] {
+			covered++
+		}
+		return covered
+	}
+	slices.SortStableFunc(infos, func(a, b *mountinfo.Info) int { return height(a) - height(b) })
+	table := make(Table, len(infos))
+	for i, info := range infos {
+		table[i] = Mount{
+			Path: info.Mountpoint, Source: info.Source, Type: info.FSType,
+			Device:   unix.Mkdev(uint32(info.Major), uint32(info.Minor)),
+			ReadOnly: slices.Contains(strings.Split(info.Options+","+info.VFSOptions, ","), "ro"),
+		}
+	}
+	return table, nil
+}
+
+// Top returns the mount that is visible at a canonical path.
+func (t Table) Top(path string) (Mount, bool) {
+	for _, mount := range slices.Backward(t) {
+		if mount.Path == path {
+			return mount, true
+		}
+	}
+	return Mount{}, false
+}
+
+// Restrictions are what a mount may take away.
+type Restrictions struct {
+	ReadOnly bool `json:"readOnly,omitempty"`
+	NoExec   bool `json:"noExec,omitempty"`
+	NoATime  bool `json:"noATime,omitempty"`
+}
+
+// Flags returns the restrictions as flags of mount(2).
+func (r Restrictions) Flags() uintptr {
+	return uintptr(r.bits(unix.MS_RDONLY, unix.MS_NOEXEC, unix.MS_NOATIME))
+}
+
+func (r Restrictions) bits(readOnly, noExec, noATime uint64) (bits uint64) {
+	for bit, set := range map[uint64]bool{readOnly: r.ReadOnly, noExec: r.NoExec, noATime: r.NoATime} {
+		if set {
+			bits |= bit
+		}
+	}
+	return bits
+}
+
+// Bind makes the mount at source appear at target too.
+func Bind(source, target string, restrictions Restrictions) error {
+	return attach(source, target, restrictions, 0)
+}
+
+// Replace puts the mount at source in place of the one at target. From Linux 6.5 on, the folder
+// underneath never shows, where a container that started just then would put its writes.
+func Replace(source, target string, restrictions Restrictions) error {
+	const beneath = 0x200 // MOVE_MOUNT_BENEATH
+	err := attach(source, target, restrictions, beneath)
+	if !errors.Is(err, unix.EINVAL) {
+		if err != nil {
+			return err
+		}
+		return Detach(target)
+	}
+	if err := Detach(target); err != nil {
+		return err
+	}
+	return Bind(source, target, restrictions)
+}
+
+func attach(source, target string, restrictions Restrictions, flags int) error {
+	tree, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_SYMLINK_NOFOLLOW)
+	if err != nil {
+		return fmt.Errorf("copy the mount at %s: %w", source, err)
+	}
+	defer func() { _ = unix.Close(tree) }()
+	attr := unix.MountAttr{Attr_set: restrictions.bits(unix.MOUNT_ATTR_RDONLY, unix.MOUNT_ATTR_NOEXEC, unix.MOUNT_ATTR_NOATIME)}
+	if restrictions.NoATime {
+		attr.Attr_clr = unix.MOUNT_ATTR__ATIME
+	}
+	if attr.Attr_set != 0 {
+		if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attr); err != nil {
+			return fmt.Errorf("restrict the mount for %s (this needs Linux 5.12): %w", target, err)
+		}
+	}
+	if err := unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH|flags); err != nil {
+		return fmt.Errorf("mount on %s: %w", target, err)
+	}
+	return nil
+}
+
+// Unmount removes the top mount at path. The error is EBUSY if it is in use.
+func Unmount(path string) error { return unmount(path, 0) }
+
+// Detach takes the top mount at path out of view. Files open on it stay open.
+func Detach(path string) error { return unmount(path, unix.MNT_DETACH) }
+
+func unmount(path string, flags int) error {
+	if err := unix.Unmount(path, flags|unix.UMOUNT_NOFOLLOW); err != nil {
+		return fmt.Errorf("unmount %s: %w", path, err)
+	}
+	return nil
+}
