@@ -1,6 +1,13 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
 
 func newServeCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -10,5 +17,13 @@ func newServeCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
+	cmd.AddCommand(newServeControllerCommand(), newServeNodeCommand())
+	cmd.AddCommand(newInternalServeCommands()...)
 	return cmd
+}
+
+// untilTerminated is untilInterrupted for a process that may hold the last copy of a mount.
+// A second signal does nothing: a kubelet that restarts sends SIGTERM again.
+func untilTerminated(parent context.Context) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(parent, os.Interrupt, syscall.SIGTERM)
 }

@@ -75,9 +75,6 @@ func ReadLedger(dir string) ([]relay.FileStatus, error) {
 	return last.Files, err
 }
 
-// ClearLedger removes a folder's ledger, if it has one.
-func ClearLedger(dir string) error { return folder(dir).unlink(ledgerName, ledgerName+draftSuffix) }
-
 // KeepLedger returns a relay.Config.AtRisk that notes the files in a folder.
 func KeepLedger(dir string, log *slog.Logger) func([]relay.FileStatus) {
 	var writer supervise.Latest

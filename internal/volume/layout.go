@@ -15,6 +15,9 @@ func (d StateDir) Binary() string { return filepath.Join(string(d), "bin", "bela
 // Journal is the node plugin's.
 func (d StateDir) Journal() string { return filepath.Join(string(d), "journal.db") }
 
+// Lock is held by the one node plugin that is at work.
+func (d StateDir) Lock() string { return filepath.Join(string(d), "plugin.lock") }
+
 // Volumes holds a Folder for each volume.
 func (d StateDir) Volumes() string { return filepath.Join(string(d), "volumes") }
 

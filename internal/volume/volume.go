@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"strings"
 )
 
 // Driver is the name under which Kubernetes knows Belay.
@@ -28,6 +29,18 @@ func (id ID) Key() Key {
 func ParseKey(text string) (Key, bool) {
 	raw, err := hex.DecodeString(text)
 	return Key(text), err == nil && len(text) == keySize && hex.EncodeToString(raw) == text
+}
+
+const sourcePrefix = "belay:"
+
+// Source is what the mount table shows for each mount of the volume.
+func (k Key) Source() string { return sourcePrefix + string(k) }
+
+// ParseSource says whether a mount's source is a volume's.
+func ParseSource(source string) (Key, bool) {
+	text, ours := strings.CutPrefix(source, sourcePrefix)
+	key, valid := ParseKey(text)
+	return key, ours && valid
 }
 
 // The attributes of a PersistentVolume, and parameters of a StorageClass, that are Belay's.

@@ -73,7 +73,11 @@ func (r *launched) run(told context.Context, conn *link.Conn[request, notice], s
 		link.CloseAll(socket)
 		return endedNotice{Exit: err.Error()}
 	}
-	defer func() { ended.Output = output.Finish() }()
+	defer func() {
+		const size = 800 // It goes into Events.
+		said := output.Finish()
+		ended.Output = strings.ToValidUTF8(said[max(0, len(said)-size):], "")
+	}()
 	r.update(func() { r.exits = nil })
 	daemon, err := r.start(secret, launch.Config{
 		Output: output.FD, Socket: socket, Inherit: []int{daemonLock}, Confined: true,

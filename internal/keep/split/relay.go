@@ -3,7 +3,6 @@ package split
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -12,8 +11,6 @@ import (
 	"reflect"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/keep/supervise"
@@ -70,7 +67,6 @@ func RunRelay(ctx context.Context, config RelayConfig) error {
 }
 
 func (p *podRelay) run(leave context.Context) error {
-	unix.Umask(0) // The next pod may run as another user, and needs the locks.
 	p.notifiers, p.task = keep.Notifiers(HolderPath), taskWait
 	defer context.AfterFunc(leave, func() {
 		p.log.Info("asked to exit; waiting until the mount does not need this pod")
@@ -216,7 +212,7 @@ func (p *podRelay) signalReadiness(address string) {
 	for p.await(context.Background(), ready) {
 		listener, err := net.Listen("tcp", address)
 		if err != nil {
-			p.log.Error("cannot tell kubelet that this pod is ready", "error", fmt.Errorf("listen: %w", err))
+			p.log.Error("cannot tell kubelet that this pod is ready", "error", err)
 			time.Sleep(supervise.MaxDelay)
 			continue
 		}

@@ -51,19 +51,28 @@ func openDevice() (int, error) {
 
 // Mount mounts FUSE for this user and returns the device. The kernel's INIT waits in it.
 func Mount(ctx context.Context, runner Runner, mountpoint string, options Options) (int, error) {
+	if err := CheckDevice(); err != nil {
+		return -1, err
+	}
+	fd, err := MountAsRoot(mountpoint, options)
+	if !errors.Is(err, unix.EPERM) {
+		return fd, err
+	}
+	if fd, err = mountByHelper(ctx, runner, mountpoint, options); err != nil {
+		return -1, fmt.Errorf("mount %s: %w", mountpoint, err)
+	}
+	return fd, nil
+}
+
+// MountAsRoot is Mount without the help of fusermount.
+func MountAsRoot(mountpoint string, options Options) (int, error) {
 	fd, err := openDevice()
 	if err != nil {
 		return -1, err
 	}
 	call := options.Call(fd, os.Getuid(), os.Getgid())
-	if err = unix.Mount(call.Source, mountpoint, call.Type, call.Flags, call.Data); err == nil {
-		return fd, nil
-	}
-	link.CloseAll(fd)
-	if errors.Is(err, unix.EPERM) {
-		fd, err = mountByHelper(ctx, runner, mountpoint, options)
-	}
-	if err != nil {
+	if err := unix.Mount(call.Source, mountpoint, call.Type, call.Flags, call.Data); err != nil {
+		link.CloseAll(fd)
 		return -1, fmt.Errorf("mount %s: %w", mountpoint, err)
 	}
 	return fd, nil

@@ -1,6 +1,6 @@
 // Package mount reads the mount table, and makes and removes bind mounts.
 //
-// Nothing here sends a request to a file system, so a FUSE mount that hangs holds no caller.
+// This process sends no file system a request, so a FUSE mount that hangs holds no caller.
 // A bind mount gets its restrictions before it appears: one that is made and then remounted
 // is writable for a moment, and for good in the namespaces that it has spread to.
 package mount

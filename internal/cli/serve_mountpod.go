@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/linux/mount"
+)
+
+// The controller and the node plugin run these commands, and no person does. Mount pods outlive
+// releases, so their names stay.
+
+const (
+	standByCommand = "stand-by"
+	measureCommand = "measure"
+)
+
+func newInternalServeCommands() []*cobra.Command {
+	return []*cobra.Command{
+		newServeRelayCommand(), newServeLauncherCommand(), newServeSecretCommand(),
+		{
+			Use: standByCommand, Short: "Answer the callers of a volume that has no mount pod", Hidden: true, Args: cobra.NoArgs,
+			RunE: func(cmd *cobra.Command, _ []string) error { return split.RunStandBy(cmd.Context()) },
+		},
+		{
+			Use: measureCommand + " PATH", Short: "Print a file system's usage", Hidden: true, Args: cobra.ExactArgs(1),
+			RunE: func(cmd *cobra.Command, args []string) error { return mount.WriteUsage(cmd.OutOrStdout(), args[0]) },
+		},
+	}
+}
+
+// newContainerCommand returns the first process of a container in a mount pod.
+func newContainerCommand(use, short string, run func(context.Context, split.Pod) error) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short, Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, stop := untilTerminated(cmd.Context())
+			defer stop()
+			pod, err := split.ParsePod(os.Getenv(split.PodVariable))
+			if err != nil {
+				return err
+			}
+			return run(ctx, pod)
+		},
+	}
+}
+
+func newServeRelayCommand() *cobra.Command {
+	var config split.RelayConfig
+	cmd := newContainerCommand("relay", "Be a mount pod's relay", func(ctx context.Context, pod split.Pod) error {
+		config.Pod = pod
+		return split.RunRelay(ctx, config)
+	})
+	addHolderDirFlag(cmd, &config.HolderDir)
+	addLauncherDirFlag(cmd, &config.LauncherDir)
+	cmd.Flags().StringVar(&config.ReadyAddress, "ready", ":"+strconv.Itoa(split.ReadyPort), "listen at `ADDRESS` while this pod has the mount")
+	return cmd
+}
+
+func newServeLauncherCommand() *cobra.Command {
+	var config split.LauncherConfig
+	cmd := newContainerCommand("launcher", "Run a mount pod's daemon", func(ctx context.Context, pod split.Pod) error {
+		config.Pod = pod
+		return split.RunLauncher(ctx, config)
+	})
+	addLauncherDirFlag(cmd, &config.LauncherDir)
+	cmd.Flags().StringVar(&config.SecretsDir, "secrets-dir", split.SecretsPath, "put the Secret's files in `DIR`")
+	return cmd
+}
+
+func newServeSecretCommand() *cobra.Command {
+	var holderDir string
+	cmd := &cobra.Command{
+		Use: "secret", Short: "Pass a volume's Secret from standard input to the node plugin", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			const largest = 4 << 20 // A Secret holds 1 MiB.
+			var secret split.Secret
+			if json.NewDecoder(io.LimitReader(cmd.InOrStdin(), largest)).Decode(&secret) != nil {
+				return errors.New("standard input is not a JSON object of base64 values") // The decoder's error may quote it.
+			}
+			return split.Deliver(holderDir, secret)
+		},
+	}
+	addHolderDirFlag(cmd, &holderDir)
+	return cmd
+}
+
+func addHolderDirFlag(cmd *cobra.Command, dir *string) {
+	cmd.Flags().StringVar(dir, "holder-dir", split.HolderPath, "the volume's holder folder `DIR`")
+}
+
+func addLauncherDirFlag(cmd *cobra.Command, dir *string) {
+	cmd.Flags().StringVar(dir, "launcher-dir", split.LauncherPath, "the volume's launcher folder `DIR`")
+}

@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
+
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/kube"
+	"github.com/belay-storage/belay/internal/node"
+	"github.com/belay-storage/belay/internal/sidecar"
+	"github.com/belay-storage/belay/internal/volume"
+)
+
+// handOverPatience is how long an exiting node plugin waits for a lost mount pod to be replaced.
+const handOverPatience = 25 * time.Second
+
+type nodeOptions struct {
+	name, kubeletDir, stateDir, http, kubeconfig string
+}
+
+func newServeNodeCommand() *cobra.Command {
+	var o nodeOptions
+	cmd := &cobra.Command{
+		Use:   "node --node-name NAME",
+		Short: "Mount volumes on one node, and hold them",
+		Long: `Serve CSI's Identity and Node services, and register with kubelet. The plugin
+keeps a copy of each mount's descriptors, and gets them back from the mount pods
+when it starts. It is not ready until it has.`,
+		Example: `  # As the chart runs it
+  belay serve node --node-name "$NODE_NAME"`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case o.name == "":
+				return errors.New("--node-name is required")
+			case !filepath.IsAbs(o.kubeletDir) || !filepath.IsAbs(o.stateDir):
+				return errors.New("--kubelet-dir and --state-dir must be absolute paths")
+			}
+			return cobra.NoArgs(cmd, args)
+		},
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, stop := untilTerminated(cmd.Context())
+			defer stop()
+			log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			klog.SetSlogLogger(log)
+			return o.run(ctx, log)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&o.name, "node-name", "", "this node's `NAME` in Kubernetes")
+	flags.StringVar(&o.kubeletDir, "kubelet-dir", "/var/lib/kubelet", "kubelet's folder `DIR`, at the same path as on the node")
+	flags.StringVar(&o.stateDir, "state-dir", volume.DefaultStateDir, "the state folder `DIR`, at the same path as on the node")
+	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "reach the cluster by this `FILE` (default the pod's service account)")
+	addHTTPFlag(cmd, &o.http)
+	return cmd
+}
+
+func (o *nodeOptions) run(ctx context.Context, log *slog.Logger) error {
+	config, err := kube.Config(o.kubeconfig)
+	if err != nil {
+		return err
+	}
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return fmt.Errorf("connect to the cluster: %w", err)
+	}
+	cluster := driver.NodeCluster{NodeName: o.name, Pods: client.CoreV1(), Events: kube.NewRecorder(ctx, client, "belay-node", o.name)}
+	volumes, err := node.Start(ctx, node.Config{
+		KubeletDir: o.kubeletDir, StateDir: volume.StateDir(o.stateDir), Log: log, Notify: cluster.Notify, Confirm: cluster.Confirm,
+		Commands: node.Commands{
+			StandBy: []string{"belay", "serve", standByCommand},
+			Measure: []string{"belay", "serve", measureCommand},
+			Dummyfs: []string{"belay", "dummyfs"},
+		},
+	})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverPatience)
+		defer cancel()
+		volumes.Shutdown(ctx)
+	}()
+	return o.serve(ctx, log, volumes)
+}
+
+func (o *nodeOptions) serve(ctx context.Context, log *slog.Logger, volumes *node.Node) error {
+	registry := newRegistry()
+	server, err := driver.NewServer(log, registry)
+	if err := errors.Join(err, registry.Register(driver.MountCollector(volumes))); err != nil {
+		return err
+	}
+	csi.RegisterIdentityServer(server, &driver.Identity{Version: string(currentBuild()), Ready: volumes.Ready})
+	csi.RegisterNodeServer(server, &driver.Node{Name: o.name, Volumes: volumes})
+	socket := filepath.Join(o.kubeletDir, "plugins", volume.Driver, "csi.sock")
+	listener, err := driver.Listen(socket)
+	if err != nil {
+		return err
+	}
+	log.InfoContext(ctx, "serving", "version", currentBuild(), "socket", socket)
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return driver.Serve(ctx, server, listener) })
+	group.Go(func() error { return serveHTTP(ctx, o.http, registry, volumes.Ready) })
+	group.Go(func() error {
+		return sidecar.Register(ctx, log, filepath.Join(o.kubeletDir, "plugins_registry", volume.Driver+"-reg.sock"), socket)
+	})
+	return group.Wait()
+}

@@ -1,0 +1,59 @@
+// Package fuse makes the file system of a FUSE volume, in one of two ways.
+//
+// Kept has the daemon in a mount pod, and outlives the node plugin. Child is the testbed's:
+// the daemon is the plugin's own child, as in most drivers, and dies with it.
+package fuse
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/linux/fusemount"
+	"github.com/belay-storage/belay/internal/linux/link"
+	"github.com/belay-storage/belay/internal/linux/mount"
+	"github.com/belay-storage/belay/internal/volume"
+)
+
+type (
+	// Secret is a volume's credentials, by key.
+	Secret = split.Secret
+	// Status describes a volume's file system.
+	Status = split.Status
+)
+
+// Site is where and how to mount.
+type Site struct {
+	Key          volume.Key
+	Path         string
+	Restrictions mount.Restrictions
+}
+
+// Leftovers is what an ending could not store, or did not dare to delete.
+type Leftovers struct {
+	Loss string
+	// Cached are the files that stay in the cache, which is in Folder.
+	Cached []string
+	Folder string
+}
+
+// mount returns the descriptor of /dev/fuse and the mount's device number.
+func (s Site) mount(subtype string, options fusemount.Options) (fd int, device uint64, err error) {
+	options.Source, options.Subtype = s.Key.Source(), subtype
+	options.Flags |= s.Restrictions.Flags()
+	if fd, err = fusemount.MountAsRoot(s.Path, options); err != nil {
+		return -1, 0, err
+	}
+	table, err := mount.Read()
+	if top, found := table.Top(s.Path); found && top.Source == options.Source {
+		return fd, top.Device, nil
+	}
+	link.CloseAll(fd)
+	return -1, 0, errors.Join(fmt.Errorf("the new mount at %s is not in the mount table", s.Path), err)
+}
+
+// stillEnding is the error of an ending that goes on.
+func stillEnding(ctx context.Context, what string) error {
+	return volume.Errorf(volume.Busy, "the volume is unmounted, and its daemon is still storing what it holds (%s): %w", what, ctx.Err())
+}

@@ -1,0 +1,68 @@
+package fuse
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/linux/fusemount"
+	"github.com/belay-storage/belay/internal/volume"
+)
+
+// keptSubtype follows "fuse." in the mount table, whatever the daemon: a roll may change that.
+const keptSubtype = "belay"
+
+// Kept is a file system whose daemon is in a mount pod.
+type Kept struct {
+	*split.Holder
+	folder volume.Folder
+}
+
+// Keep begins to hold a volume's mount, be it one that exists or one to come.
+func Keep(config split.HolderConfig) (*Kept, error) {
+	holder, err := split.Hold(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Kept{Holder: holder, folder: config.Folder}, nil
+}
+
+// AwaitDaemon returns once Mount can start a daemon. With delivery, that takes the controller's copy of the Secret.
+func (k *Kept) AwaitDaemon(ctx context.Context, delivery bool) error {
+	if k.AwaitPod(ctx, delivery) {
+		return nil
+	}
+	return errors.New("the volume's mount pod is not running: look for its Events with " +
+		"`kubectl describe pods --all-namespaces -l app.kubernetes.io/component=mount`")
+}
+
+// Mount returns once a daemon serves the site. After an error, whatever it has mounted is dead.
+func (k *Kept) Mount(site Site, secret Secret) error {
+	return k.Start(secret, func(options fusemount.Options) (int, uint64, error) { return site.mount(keptSubtype, options) })
+}
+
+// AtRisk names the files whose writes were not durable when the last relay died.
+func (k *Kept) AtRisk() string {
+	files, _ := keep.ReadLedger(k.folder.Holder()) // There is none before the first relay.
+	return keep.DescribeFiles(files)
+}
+
+// End has the daemon store what it holds, once nothing is mounted.
+func (k *Kept) End(ctx context.Context) (Leftovers, error) {
+	loss, err := k.Holder.End(ctx)
+	if err != nil {
+		return Leftovers{}, stillEnding(ctx, cmp.Or(k.Status().Unfinished, "its mount pod has not answered"))
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	k.AwaitReleased(ctx)
+	left := Leftovers{Loss: loss, Folder: k.folder.Cache()}
+	if left.Cached, err = split.DropCache(ctx, k.folder); err != nil {
+		left.Cached = append(left.Cached, fmt.Sprintf("whatever could not be listed (%v)", err))
+	}
+	return left, nil
+}

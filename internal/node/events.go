@@ -1,0 +1,123 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/belay-storage/belay/internal/kind/fuse"
+	"github.com/belay-storage/belay/internal/report"
+	"github.com/belay-storage/belay/internal/volume"
+)
+
+// Reason is that of an Event in Kubernetes.
+type Reason string
+
+// The reasons. All but Remounted and WaitingForUploads are warnings.
+const (
+	DaemonRestarted   Reason = "DaemonRestarted"
+	MountUnavailable  Reason = "MountUnavailable"
+	MountSevered      Reason = "MountSevered"
+	RemountFailed     Reason = "RemountFailed"
+	Remounted         Reason = "Remounted"
+	RollFailed        Reason = "RollFailed"
+	WaitingForUploads Reason = "WaitingForUploads"
+	WritesLost        Reason = "WritesLost"
+	CacheKept         Reason = "CacheKept"
+	JournalLost       Reason = "JournalLost"
+)
+
+// Warning says whether somebody should look.
+func (r Reason) Warning() bool { return r != Remounted && r != WaitingForUploads }
+
+// Event says what happened to a volume, and what to do.
+type Event struct {
+	Reason  Reason
+	Message string
+	// Volume is the PersistentVolume's name. Without one, the event concerns the node.
+	Volume string
+	Pods   []Pod
+}
+
+func (n *Node) announce(event Event) {
+	level := slog.LevelInfo
+	if event.Reason.Warning() {
+		level = slog.LevelWarn
+	}
+	n.Log.Log(context.Background(), level, "event", "reason", event.Reason, "volume", event.Volume, "message", event.Message)
+	n.Notify(event)
+}
+
+// tell announces an event to a volume and its pods.
+func (n *Node) tell(e *entry, reason Reason, message string) {
+	event := Event{Reason: reason, Message: fmt.Sprintf("The volume with the key %s: %s", e.key, message)}
+	if r, _ := n.peek(e); r != nil {
+		event.Volume, event.Message = r.Name, fmt.Sprintf("Volume %s: %s", r.Name, message)
+		for _, target := range r.Targets {
+			if target.Pod != (Pod{}) {
+				event.Pods = append(event.Pods, target.Pod)
+			}
+		}
+	}
+	n.announce(event)
+}
+
+func logsOf(key volume.Key) string {
+	return "the logs of the pod with the label belay.dev/volume=" + string(key)
+}
+
+func (n *Node) reportChanges(e *entry, before, now fuse.Status) {
+	if now.Restarts > before.Restarts {
+		n.tell(e, DaemonRestarted, fmt.Sprintf("its daemon was restarted, with a pause of %v, and open files stay open. The cause: %s",
+			now.LastPause.Round(time.Millisecond), now.LastExit))
+	}
+	if now.GaveUp && !before.GaveUp {
+		n.tell(e, MountUnavailable, fmt.Sprintf("its daemon is not back in time, so calls fail until it is. Writes in the journal are kept. See %s. The cause: %s",
+			logsOf(e.key), cmp.Or(now.LastExit, "it has no mount pod")))
+	}
+	if now.RollFailure != "" && now.RollFailure != before.RollFailure {
+		n.tell(e, RollFailed, "its new mount pod has not taken over, and will try again. The old daemon goes on. The cause: "+now.RollFailure)
+	}
+	if now.Unfinished != "" && before.Unfinished == "" {
+		n.tell(e, WaitingForUploads, "it stays on this node until its daemon has stored what it holds: "+now.Unfinished)
+	}
+	if now.Lost != "" && now.Lost != before.Lost {
+		n.tell(e, WritesLost, "the last writes to "+now.Lost+" could not be recovered. Those files give EIO until they are closed: write them again.")
+	}
+}
+
+func (n *Node) reportSevered(e *entry, atRisk string) {
+	message := "its mount is dead, because every process that held it has ended."
+	if atRisk != "" {
+		message += " Recent writes to " + atRisk + " may be lost."
+	}
+	if e.record.Recovery == volume.None {
+		message += " With recovery: none it stays dead: delete the pods that use it."
+	} else if e.record.Secret != "" {
+		message += " It is mounted again once the controller has delivered the Secret " + e.record.Secret + "."
+	} else {
+		message += " It is being mounted again."
+	}
+	n.tell(e, MountSevered, message)
+}
+
+func (n *Node) reportRemountFailure(e *entry, err error) {
+	n.tell(e, RemountFailed, "it could not be mounted again, and the node keeps trying: "+err.Error())
+}
+
+func (n *Node) reportRemounted(e *entry) {
+	n.tell(e, Remounted, "it is mounted again. A container that was running keeps the dead mount: restart it, or delete its pod.")
+}
+
+func (n *Node) reportLeftovers(e *entry, left fuse.Leftovers) {
+	if left.Loss != "" {
+		n.tell(e, WritesLost, "its daemon ended before it had stored everything: "+left.Loss)
+	}
+	if len(left.Cached) > 0 {
+		n.tell(e, CacheKept, fmt.Sprintf("%s on this node is kept, because it may hold the only copy of %s. "+
+			"The daemon finds it when the volume is next used here. If that will not happen, save what you need and delete the folder.",
+			left.Folder, report.Enumerate(left.Cached)))
+	}
+}

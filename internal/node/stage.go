@@ -1,0 +1,180 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/belay-storage/belay/internal/kind/fuse"
+	"github.com/belay-storage/belay/internal/report"
+	"github.com/belay-storage/belay/internal/volume"
+)
+
+const (
+	// podPatience is how long a stage waits for the mount pod before it says what is amiss.
+	podPatience = 30 * time.Second
+	// endPatience is how long one call waits for uploads. Kubelet gives it two minutes.
+	endPatience = 100 * time.Second
+)
+
+// Stage mounts a volume at its staging path.
+func (n *Node) Stage(ctx context.Context, spec Spec, secret fuse.Secret) (err error) {
+	if spec.Staging, err = n.resolve(spec.Staging); err != nil {
+		return err
+	}
+	e, unlock, err := n.lock(ctx, spec.ID.Key())
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	s, err := n.adopt(ctx, e, spec)
+	if err != nil {
+		return err
+	}
+	next := record{Spec: spec, Phase: staging}
+	// Mounts do not outlive the machine, and neither does the right of their pods to be here.
+	if e.record != nil && s.mounted() {
+		next.Targets = e.record.Targets
+	}
+	elsewhere := s.paths(spec.Staging, alive)
+	switch found := s.at(spec.Staging); {
+	case found == stranger:
+		return errStranger(spec.Staging)
+	case found == alive && (e.record == nil || e.record.Phase != remounting):
+		return n.save(e, next.in(staged))
+	case found != alive && len(elsewhere) > 0:
+		return volume.Errorf(volume.Refused, "the volume is not at its staging path, but is in use at %s: "+
+			"delete the pods that use it on this node", report.Enumerate(elsewhere))
+	case len(s.paths(spec.Staging, dead, alive)) == 0:
+		return n.stageAnew(ctx, e, next, secret)
+	case spec.Recovery == volume.None:
+		return errDeadForGood
+	}
+	if err := n.save(e, next.in(remounting)); err != nil {
+		return err
+	}
+	return n.remount(ctx, e, secret)
+}
+
+var errDeadForGood = volume.Errorf(volume.Refused,
+	"the volume's daemon has died, and with recovery: none its mount stays dead: delete the pods that use it on this node")
+
+// adopt gives a locked entry the file system that kubelet describes, and looks at the volume.
+func (n *Node) adopt(ctx context.Context, e *entry, spec Spec) (scene, error) {
+	if err := e.backing.awaitRecovery(ctx); err != nil {
+		return scene{}, err
+	}
+	s, err := n.observe(e.key, e.backing)
+	if err != nil {
+		return scene{}, err
+	}
+	if old := e.record; old != nil && s.mounted() &&
+		(old.Staging != spec.Staging || old.Restrictions != spec.Restrictions || old.Recovery != spec.Recovery) {
+		return scene{}, volume.Errorf(volume.Conflict, "the volume is staged at %s with other options, which hold until its pods have left this node", old.Staging)
+	}
+	if e.backing != nil && e.backing.kept != (spec.Recovery == volume.Survive) {
+		if s.status.Device != 0 {
+			return scene{}, volume.Errorf(volume.Conflict, "the volume is staged with another recovery mode, which holds until its pods have left this node")
+		}
+		n.closeBacking(e)
+	}
+	if e.backing != nil {
+		return s, nil
+	}
+	if err := n.open(e, spec.Recovery); err != nil {
+		return scene{}, err
+	}
+	return n.adopt(ctx, e, spec)
+}
+
+// stageAnew mounts a volume that no pod has. If that fails, it leaves nothing.
+func (n *Node) stageAnew(ctx context.Context, e *entry, next record, secret fuse.Secret) error {
+	if err := n.save(e, next); err != nil {
+		return err
+	}
+	err := n.mount(ctx, e, secret)
+	if err == nil {
+		return n.save(e, next.in(staged))
+	}
+	if undo := n.dismantle(ctx, e, next.Staging); undo != nil {
+		return fmt.Errorf("%s; and then: %w", err.Error(), undo)
+	}
+	return volume.Errorf(volume.Refused, "%w", err)
+}
+
+// mount puts a new file system at the staging path of a volume that has no live mount.
+// A nil secret stands for the one that the controller delivers.
+func (n *Node) mount(ctx context.Context, e *entry, secret fuse.Secret) error {
+	spec := e.record.Spec
+	if e.backing.Status().Device != 0 {
+		if err := n.end(ctx, e); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, podPatience)
+	defer cancel()
+	if err := e.backing.AwaitDaemon(ctx, secret == nil && spec.Secret != ""); err != nil {
+		return err
+	}
+	if err := n.clear(e, spec.Staging); err != nil {
+		return err
+	}
+	if err := e.backing.Mount(fuse.Site{Key: e.key, Path: spec.Staging, Restrictions: spec.Restrictions}, secret); err != nil {
+		return errors.Join(fmt.Errorf("the volume's daemon did not start: %w", err), n.clear(e, spec.Staging))
+	}
+	return nil
+}
+
+// Unstage unmounts a volume, and returns once its daemon has stored what it held.
+func (n *Node) Unstage(ctx context.Context, id volume.ID, path string) error {
+	path, err := n.resolve(path)
+	if err != nil {
+		return err
+	}
+	e, unlock, err := n.lock(ctx, id.Key())
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err := e.backing.awaitRecovery(ctx); err != nil {
+		return err
+	}
+	s, err := n.observe(e.key, e.backing)
+	if err != nil {
+		return err
+	}
+	switch users := s.paths(path, alive); {
+	case s.at(path) == stranger:
+		return errStranger(path)
+	case e.record != nil && e.record.Staging != path && s.at(path) == nothing:
+		return nil
+	case len(users) > 0:
+		return volume.Errorf(volume.Refused, "the volume is still mounted at %s, and stays staged", report.Enumerate(users))
+	case e.record != nil:
+		n.note(e, e.record.in(unstaging))
+	}
+	return n.dismantle(ctx, e, path)
+}
+
+// dismantle undoes the stage of a locked volume that has no other live mount.
+func (n *Node) dismantle(ctx context.Context, e *entry, path string) error {
+	if err := n.clear(e, path); err != nil {
+		return err
+	}
+	if e.backing != nil {
+		if err := n.end(ctx, e); err != nil {
+			return err
+		}
+	}
+	n.forget(e)
+	return nil
+}
+
+func (n *Node) end(ctx context.Context, e *entry) error {
+	ctx, cancel := context.WithTimeout(ctx, endPatience)
+	defer cancel()
+	left, err := e.backing.End(ctx)
+	n.reportLeftovers(e, left)
+	return err
+}

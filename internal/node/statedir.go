@@ -1,0 +1,139 @@
+package node
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/volume"
+)
+
+// claimStateDir makes the state folder this process's, for as long as it lives.
+func claimStateDir(ctx context.Context, dir volume.StateDir, log *slog.Logger) error {
+	// What lies below is open to the users of mount pods, and must not be to those of the node.
+	if err := errors.Join(os.MkdirAll(dir.Volumes(), 0o700), unix.Chmod(dir.Volumes(), 0o700)); err != nil {
+		return fmt.Errorf("prepare the state folder (see --state-dir): %w", err)
+	}
+	fd, err := unix.Open(dir.Lock(), unix.O_RDONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return fmt.Errorf("open %s: %w", dir.Lock(), err)
+	}
+	for told := false; ; told = true {
+		if err = unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); !errors.Is(err, unix.EWOULDBLOCK) || ctx.Err() != nil {
+			break
+		}
+		if !told {
+			log.Info("waiting for the last node plugin to exit")
+		}
+		pause(ctx, 50*time.Millisecond)
+	}
+	if err != nil {
+		return fmt.Errorf("lock %s: %w", dir.Lock(), err)
+	}
+	if err := installSelf(dir.Binary()); err != nil {
+		// A full disk must not keep the plugin from holding the mounts that run.
+		log.Error("cannot copy this program for the daemons' containers; they get an earlier copy, or do not start", "error", err)
+	}
+	return nil
+}
+
+// installSelf replaces the file in one step. Running containers keep the one that they have.
+func installSelf(path string) error {
+	const self = "/proc/self/exe"
+	if want, have := checksum(self), checksum(path); want != nil && bytes.Equal(want, have) {
+		return nil
+	}
+	source, err := os.Open(self)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	draft, err := os.Create(path + ".new")
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(draft, source)
+	if err := errors.Join(err, draft.Chmod(0o555), draft.Sync(), draft.Close()); err != nil {
+		return errors.Join(err, os.Remove(draft.Name()))
+	}
+	return os.Rename(draft.Name(), path)
+}
+
+// checksum returns nil for a file that cannot be read.
+func checksum(path string) []byte {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	sum := sha256.New()
+	if _, err := io.Copy(sum, file); err != nil {
+		return nil
+	}
+	return sum.Sum(nil)
+}
+
+const (
+	sweepEvery = 2 * time.Second
+	// sweepAfter leaves kubelet time to start the containers that it has made a folder for.
+	sweepAfter = 8 * time.Second
+)
+
+// sweepFolders removes the folders of volumes that have left. Kubelet makes them for mount pods,
+// and those outlast the unstage.
+func (n *Node) sweepFolders() {
+	vacantSince := map[volume.Key]time.Time{}
+	for ; n.ctx.Err() == nil; pause(n.ctx, sweepEvery) {
+		keys, _ := n.folderKeys() // The next round tries again.
+		still := map[volume.Key]time.Time{}
+		for _, key := range keys {
+			if n.find(key) != nil || !split.Vacant(n.StateDir.Folder(key)) {
+				continue
+			}
+			since, seen := vacantSince[key]
+			switch {
+			case !seen:
+				since = time.Now()
+			case !since.IsZero() && time.Since(since) >= sweepAfter:
+				since = time.Time{} // What stays is a cache, and once is enough.
+				n.sweep(key)
+			}
+			still[key] = since
+		}
+		vacantSince = still
+	}
+}
+
+func (n *Node) sweep(key volume.Key) {
+	e, unlock, err := n.lock(n.ctx, key)
+	if err != nil {
+		return
+	}
+	defer unlock()
+	if s, err := n.observe(key, nil); err != nil || s.mounted() || e.record != nil || e.backing != nil {
+		return
+	}
+	if err := split.Sweep(n.StateDir.Folder(key)); err != nil {
+		n.Log.Warn("cannot remove a volume's folder", "key", key, "error", err)
+	}
+}
+
+// find returns nil for a volume that has no entry.
+func (n *Node) find(key volume.Key) *entry {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.entries[key]
+}
