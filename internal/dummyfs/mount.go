@@ -14,9 +14,12 @@ import (
 
 const devicePath = "/dev/fuse"
 
+// isDevice recognises FUSE's custom for naming the device of a mount that the caller has made.
+func isDevice(mountpoint string) bool { return filepath.Dir(mountpoint) == "/dev/fd" }
+
 func resolveMountpoint(path string) (string, error) {
-	if filepath.Dir(path) == "/dev/fd" {
-		return path, nil // By FUSE's custom, this is the device of a mount that the caller made.
+	if isDevice(path) {
+		return path, nil
 	}
 	info, err := os.Stat(path)
 	switch {

@@ -49,6 +49,8 @@ func Serve(ctx context.Context, cfg Config) error {
 	log.SetOutput(quietLog{cfg.Log})
 
 	options := defaultOptions()
+	// go-fuse would try mount(2) first, which follows the link and mounts over the device itself.
+	options.DirectMount = !isDevice(mountpoint)
 	if cfg.Backing == "" {
 		options.Options = append(options.Options, "ro")
 		options.RootStableAttr = &fs.StableAttr{Ino: greetingRootIno}
@@ -73,7 +75,6 @@ func defaultOptions() *fs.Options {
 			Name:                 Subtype,
 			FsName:               Subtype,
 			Options:              []string{"default_permissions"},
-			DirectMount:          true,
 			DisableSplice:        true,
 			DisabledCapabilities: fuse.CAP_PASSTHROUGH,
 		},
