@@ -41,8 +41,9 @@ lint: $(GOLANGCI_LINT) ## run golangci-lint, without and with the crash points
 soak: packages ## kill each daemon 1,000 times under load (needs root)
 	CI=true BELAY_KILLS=$(BELAY_KILLS) go test -count=1 -timeout 3h -v -run Storm ./test/storm
 
-bench: packages ## compare kept mounts with plain ones (needs root)
+bench: packages ## compare kept mounts with plain ones, and time the start of a pod (needs root)
 	go run ./test/bench
+	CGO_ENABLED=0 go run ./test/podstart
 
 fuzz: ## run each fuzz test for FUZZTIME
 	hack/fuzz.sh $(FUZZTIME)
