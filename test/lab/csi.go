@@ -35,7 +35,7 @@ func (c *Cluster) ControllerSocket(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	path, err := c.nodeOf(pod).live(container.Init.path("root/run/belay/csi.sock"))
+	path, err := c.nodeOf(pod).live(container.Init.path("root/dev/shm/csi.sock"))
 	return "unix://" + path, err
 }
 

@@ -34,7 +34,8 @@ spec:
             - --image-pull-secret={{ .name }}
             {{- end }}
             - --state-dir={{ .Values.stateDir }}
-            - --socket=/run/belay/csi.sock
+            # Writable without an emptyDir, which would make a plain `kubectl drain` refuse the node.
+            - --socket=/dev/shm/csi.sock
             - --http=:9808
             {{- with .Values.mountPods.priorityClassName }}
             - --priority-class={{ . }}
@@ -46,8 +47,3 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: socket, mountPath: /run/belay}
-      volumes:
-        - name: socket
-          emptyDir: {}

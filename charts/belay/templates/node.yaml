@@ -19,6 +19,8 @@ spec:
     rollingUpdate: {maxSurge: 0, maxUnavailable: {{ toJson .Values.node.maxUnavailable }}}
   template:
     {{- include "belay.pod" (list . "node") | nindent 4 }}
+      # The plugin needs this long to finish the calls that are under way.
+      terminationGracePeriodSeconds: 30
       containers:
         - name: node
           {{- include "belay.container" (list . "node") | nindent 10 }}
@@ -38,11 +40,8 @@ spec:
           volumeMounts:
             - {name: kubelet, mountPath: {{ quote .Values.kubeletDir }}, mountPropagation: Bidirectional}
             - {name: state, mountPath: {{ quote .Values.stateDir }}, mountPropagation: HostToContainer}
-            - {name: tmp, mountPath: /tmp}
       volumes:
         - name: kubelet
           hostPath: {path: {{ quote .Values.kubeletDir }}, type: Directory}
         - name: state
           hostPath: {path: {{ quote .Values.stateDir }}, type: DirectoryOrCreate}
-        - name: tmp
-          emptyDir: {}
