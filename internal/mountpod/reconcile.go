@@ -126,5 +126,5 @@ func (c *Controller) revise(ctx context.Context, r *record) (*daemon, error) {
 	if _, err := c.secretFor(ctx, r.Source, d); err != nil {
 		return nil, err
 	}
-	return d, c.tryPod(ctx, r.next(d, nil, now()))
+	return d, c.tryPod(ctx, *r, d)
 }

@@ -60,13 +60,16 @@ type delivery struct {
 }
 
 // recipient returns the pod through which to reach a node that may have lost the Secret.
-// While a pod serves, the node has it.
+// One that is older than the pod that serves has no need of it.
 func recipient(r *record, pods []podState) (podState, bool) {
-	if r != nil && r.Source.Secret != (SecretName{}) && len(r.Daemon.Secret) > 0 && !slices.ContainsFunc(pods, podState.serves) {
-		for _, pod := range slices.Backward(pods) {
-			if pod.relayRuns && !pod.ready {
-				return pod, true
-			}
+	if r == nil || r.Source.Secret == (SecretName{}) || len(r.Daemon.Secret) == 0 {
+		return podState{}, false
+	}
+	for _, pod := range slices.Backward(pods) {
+		if pod.serves() {
+			break
+		} else if pod.relayRuns && !pod.ready {
+			return pod, true
 		}
 	}
 	return podState{}, false

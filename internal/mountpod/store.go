@@ -103,16 +103,18 @@ func (c *Controller) createPod(ctx context.Context, r *record, why cause) error 
 	return nil
 }
 
-// tryPod asks whether the API server would take the record's pod.
-func (c *Controller) tryPod(ctx context.Context, r *record) error {
-	if _, err := c.pods.Create(ctx, c.config.pod(r), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
-		return podError(r, err)
+// tryPod asks whether the API server would take a pod with this daemon.
+func (c *Controller) tryPod(ctx context.Context, r record, d *daemon) error {
+	// A name that is free, and the same at each try: the error repeats it, and only a new error is worth an Event.
+	r.Daemon, r.Generation = d, r.Generation+1
+	if _, err := c.pods.Create(ctx, c.config.pod(&r), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
+		return podError(&r, err)
 	}
 	return nil
 }
 
 func podError(r *record, err error) error {
-	return fmt.Errorf("make a mount pod from the FuseProfile %s: %w", r.Source.Profile, err)
+	return fmt.Errorf("no mount pod could be made from the FuseProfile %s: %w", r.Source.Profile, err)
 }
 
 // isRefusal says whether the API server is known to have stored nothing.

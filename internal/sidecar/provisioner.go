@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -124,6 +125,11 @@ func uncertain(err error) bool {
 	default:
 		return false
 	}
+}
+
+// ShouldDelete spares each deletion a refusal: a claim is released before its volume is detached.
+func (*provisioner) ShouldDelete(_ context.Context, pv *corev1.PersistentVolume) bool {
+	return !slices.Contains(pv.Finalizers, finalizer)
 }
 
 // Delete reads the volume again, because the library has decided from its cache.
