@@ -30,14 +30,23 @@ func (t *task) share(n state.NodeRef) {
 	}
 }
 
-// mayBeLinked reports whether other can be another name of the shared file n. Without
-// stable inodes, any file with hard links can.
+// mayBeLinked reports whether other can be another name of the shared file n.
 func (t *task) mayBeLinked(n, other state.NodeRef) bool {
 	if other == 0 || other == n {
 		return false
 	}
 	o := t.st.Nodes.At(other)
-	return o.Flags&state.Shared != 0 && (o.Flags&state.Counted != 0 || o.DaemonIno == t.st.Nodes.At(n).DaemonIno)
+	switch {
+	case o.Flags&state.Shared == 0:
+		return false
+	case o.DaemonIno == t.st.Nodes.At(n).DaemonIno:
+		return true
+	case o.Flags&state.Counted == 0:
+		return false
+	}
+	// A needless sync does no harm, but a journal is given up only if the numbers say
+	// nothing: they are an earlier daemon's, or merely its IDs for the names.
+	return t.s.Traits.Durability == DurableAtFsync || !t.st.Bound(other) || o.DaemonIno == o.DaemonID
 }
 
 // excludeOtherLinks lets a file change through n alone, until release is called.

@@ -176,3 +176,14 @@ func TestWriteThroughANewLinkFollowsOneThatWasUnderWay(t *testing.T) {
 	s.must(errors.Join(a.Close(), b.Close()))
 	s.stores(files("a", "2210", "b", "2210"))
 }
+
+func TestUnrelatedFilesWithHardLinksKeepTheirJournals(t *testing.T) {
+	s := kept(t, scripted.Daemon(), files("a", "", "c", ""))
+	s.must(errors.Join(unix.Link(s.Path("a"), s.Path("b")), unix.Link(s.Path("c"), s.Path("d"))))
+	a, c := s.open("a", unix.O_WRONLY), s.open("c", unix.O_WRONLY)
+	s.write(a, "A")
+	s.write(c, "C")
+	s.crash()
+	s.must(errors.Join(a.Close(), c.Close()))
+	s.stores(files("a", "A", "b", "A", "c", "C", "d", "C"))
+}
