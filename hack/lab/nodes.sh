@@ -27,6 +27,7 @@ make_node() {
 	END
 	# Eviction and image collection are off: the disk and the memory are the
 	# host's, and a collected image could not be pulled again.
+	# There is no DNS. With no address for it, kubelet would warn on every pod.
 	cat >"$etc/lab/kubelet.yaml" <<-END
 		apiVersion: kubelet.config.k8s.io/v1beta1
 		kind: KubeletConfiguration
@@ -35,6 +36,7 @@ make_node() {
 		tlsPrivateKeyFile: /etc/lab/kubelet.key
 		containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 		volumePluginDir: /var/lib/flexvolume
+		clusterDNS: [127.0.0.1]
 		cgroupsPerQOS: false
 		enforceNodeAllocatable: []
 		failSwapOn: false
