@@ -1,7 +1,6 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -75,7 +74,7 @@ func (n *Node) reportChanges(e *entry, before, now fuse.Status) {
 	}
 	if now.GaveUp && !before.GaveUp {
 		n.tell(e, MountUnavailable, fmt.Sprintf("its daemon is not back in time, so calls fail until it is. Writes in the journal are kept. See %s. The cause: %s",
-			logsOf(e.key), cmp.Or(now.LastExit, "it has no mount pod")))
+			logsOf(e.key), now.LastExit))
 	}
 	if now.RollFailure != "" && now.RollFailure != before.RollFailure {
 		n.tell(e, RollFailed, "its new mount pod has not taken over, and will try again. The old daemon goes on. The cause: "+now.RollFailure)

@@ -64,6 +64,8 @@ func (d *desk) readBack(name string) error {
 
 // crew is a set of jobs at work on one mount.
 type crew struct {
+	site
+	// mount is nil if the site is a volume's.
 	mount *harness.Mount
 	desks []*desk
 	stop  atomic.Bool
@@ -73,18 +75,38 @@ type crew struct {
 	err error
 }
 
-func startCrew(t *testing.T, daemon harness.Daemon, opts harness.Options, jobs []job) *crew {
+// site is a mount of a store.
+type site struct {
+	dir     string
+	store   *harness.Store
+	unmount func() error
+}
+
+func seededStore(t *testing.T, daemon harness.Daemon, jobs []job) *harness.Store {
 	t.Helper()
 	seeds := harness.Tree{}
 	for _, j := range jobs {
 		addUnder(seeds, j.name, j.seed)
 	}
-	c := &crew{mount: harness.NewMount(t, harness.NewStore(t, daemon, seeds), opts)}
+	return harness.NewStore(t, daemon, seeds)
+}
+
+func startCrew(t *testing.T, daemon harness.Daemon, opts harness.Options, jobs []job) *crew {
+	t.Helper()
+	mount := harness.NewMount(t, seededStore(t, daemon, jobs), opts)
+	c := startCrewAt(t, site{dir: mount.Dir, store: mount.Store, unmount: mount.Unmount}, daemon, jobs)
+	c.mount = mount
+	return c
+}
+
+func startCrewAt(t *testing.T, at site, daemon harness.Daemon, jobs []job) *crew {
+	t.Helper()
+	c := &crew{site: at}
 	t.Cleanup(func() { c.stop.Store(true) })
 	for i, j := range jobs {
 		d := &desk{
 			Rand: rand.New(rand.NewPCG(seed(t), uint64(i))),
-			name: j.name, dir: c.mount.Path(j.name), want: harness.Tree{}, quirks: quirksOf(daemon), stop: &c.stop,
+			name: j.name, dir: filepath.Join(at.dir, j.name), want: harness.Tree{}, quirks: quirksOf(daemon), stop: &c.stop,
 		}
 		maps.Copy(d.want, j.seed)
 		c.desks = append(c.desks, d)
@@ -145,18 +167,18 @@ func (c *crew) finish(t *testing.T) {
 	t.Logf("steps: %s", strings.Join(tally, ", "))
 	// A release, and the upload that it may start, go on after close has returned.
 	harness.Eventually(t, func() error {
-		if err := c.mount.Store.Holds(want); err != nil {
+		if err := c.store.Holds(want); err != nil {
 			return fmt.Errorf("in the store: %w", err)
 		}
 		return nil
 	})
-	seen, err := harness.ReadTree(c.mount.Dir)
+	seen, err := harness.ReadTree(c.dir)
 	harness.Check(t, err)
 	if err := seen.Match(want); err != nil {
 		t.Fatalf("in the mount: %v", err)
 	}
-	harness.Check(t, c.mount.Unmount())
-	harness.Check(t, c.mount.Store.Holds(want))
+	harness.Check(t, c.unmount())
+	harness.Check(t, c.store.Holds(want))
 }
 
 // withFile opens a file for the length of use. An error from close counts.

@@ -69,10 +69,14 @@ func (p *podRelay) serveTerm() error {
 	unlock := sync.OnceFunc(func() { link.CloseAll(fd) })
 	defer unlock()
 
+	p.log.Info("taking the mount")
 	t := &term{podRelay: p, stopCore: func() {}, downSince: supervise.Now()}
 	p.update(func() {
 		t.id, t.settings = p.kit.ID, cmp.Or(p.pod.Settings, p.kit.Settings)
-		if p.Relaying, p.LastExit = p.kit.ID != "", ""; p.kit.Established {
+		switch p.Relaying, p.LastExit = p.kit.ID != "", ""; {
+		case p.launcher == nil:
+			p.LastExit = "the volume has no mount pod"
+		case p.kit.Established:
 			p.LastExit = "its relay or its mount pod was replaced"
 		}
 	})

@@ -1,0 +1,96 @@
+package mount_test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/linux/mount"
+	"github.com/belay-storage/belay/test/harness"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+const moveMountBeneath = 0x200
+
+// folder returns an empty folder, or with a source a new file system that holds "file".
+func folder(t *testing.T, source string) string {
+	t.Helper()
+	harness.Require(t)
+	dir, err := harness.Scratch()
+	harness.Check(t, err)
+	if source != "" {
+		harness.Check(t, errors.Join(unix.Mount(source, dir, "tmpfs", 0, ""), os.WriteFile(filepath.Join(dir, "file"), nil, 0o755)))
+	}
+	return dir
+}
+
+func top(t *testing.T, path string) mount.Mount {
+	t.Helper()
+	table, err := mount.Read()
+	harness.Check(t, err)
+	found, _ := table.Top(path)
+	return found
+}
+
+func TestBindRestrictsOnlyItsTarget(t *testing.T) {
+	source, target := folder(t, "one"), folder(t, "")
+	harness.Check(t, mount.Bind(source, target, mount.Restrictions{ReadOnly: true, NoExec: true, NoATime: true}))
+	const restrictions = unix.ST_RDONLY | unix.ST_NOEXEC | unix.ST_NOATIME
+	for path, want := range map[string]int64{source: 0, target: restrictions} {
+		var stat unix.Statfs_t
+		harness.Check(t, unix.Statfs(path, &stat))
+		if seen := top(t, path); stat.Flags&restrictions != want || seen.ReadOnly != (want != 0) || seen.Source != "one" {
+			t.Errorf("%s has the flags %#x, and is listed as %+v", path, stat.Flags, seen)
+		}
+	}
+}
+
+// slideBeneath puts a copy of source beneath the mount at target, and says whether this kernel can.
+func slideBeneath(t *testing.T, source, target string) bool {
+	t.Helper()
+	tree, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	harness.Check(t, err)
+	defer func() { _ = unix.Close(tree) }()
+	return unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH|moveMountBeneath) == nil
+}
+
+func TestTopIsTheVisibleMountWhateverItsAge(t *testing.T) {
+	target := folder(t, "older")
+	slideBeneath(t, folder(t, "newer"), target)
+	if got := top(t, target).Source; got != "older" {
+		t.Fatalf("the top mount is %q", got)
+	}
+}
+
+func TestReplaceNeverShowsTheBareFolder(t *testing.T) {
+	sources, target := []string{folder(t, "one"), folder(t, "two")}, folder(t, "first")
+	seamless := slideBeneath(t, sources[0], folder(t, "probe"))
+	var stop, bare atomic.Bool
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		for !stop.Load() {
+			if unix.Access(filepath.Join(target, "file"), unix.F_OK) != nil {
+				bare.Store(true)
+			}
+		}
+	})
+	var err error
+	for i := range 50 {
+		err = errors.Join(err, mount.Replace(sources[i%2], target, mount.Restrictions{}))
+	}
+	stop.Store(true)
+	watcher.Wait()
+	harness.Check(t, err)
+	if last := top(t, target).Source; last != "two" || seamless && bare.Load() {
+		t.Fatalf("the top mount is %q; the bare folder showed: %v", last, bare.Load())
+	}
+	if harness.Check(t, mount.Unmount(target)); top(t, target) != (mount.Mount{}) {
+		t.Fatal("a replaced mount is still there")
+	}
+}

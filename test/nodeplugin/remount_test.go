@@ -1,0 +1,133 @@
+package nodeplugin
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+
+	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/test/harness"
+	"github.com/belay-storage/belay/test/rig"
+)
+
+func takingPassword(pod *split.Pod) {
+	pod.Secret = []split.SecretKey{{Key: "password", Variable: "PASSWORD"}}
+}
+
+// checkingPassword has the daemon start only with the password that a file holds.
+func (s *scene) checkingPassword(password string) func(*split.Pod) {
+	path := filepath.Join(s.store.Home, "password")
+	s.must(harness.WriteFile(path, []byte(password)))
+	return func(pod *split.Pod) {
+		takingPassword(pod)
+		behind(`[ "$PASSWORD" = "$(cat ` + path + `)" ] && exec "$@"`)(pod)
+	}
+}
+
+func (s *scene) ailments() string {
+	s.t.Helper()
+	health, err := rig.Call(s.Node, csi.NodeClient.NodeGetVolumeHealth, &csi.NodeGetVolumeHealthRequest{VolumeId: string(s.ID), VolumePublishPath: s.dir})
+	s.must(err)
+	var reasons []string
+	for _, entry := range health.GetVolumeHealth().GetHealthStatuses() {
+		reasons = append(reasons, entry.GetReason())
+	}
+	return strings.Join(reasons, " ")
+}
+
+func TestSeveredVolumeIsMountedAgainWithTheDeliveredSecret(t *testing.T) {
+	s := attached(t, harness.Dummyfs())
+	s.Secret = map[string]string{"password": "sesame"}
+	s.use(s.checkingPassword("sesame"))
+	reader, subPath := s.Target("reader"), filepath.Join(s.Kubelet, "pods/app/volume-subpaths/data/0")
+	s.must(errors.Join(s.Publish(reader, true), os.MkdirAll(subPath, 0o750), unix.Mount(s.dir, subPath, "", unix.MS_BIND, "")))
+	file := s.begin("begun")
+	s.await("the file is in the ledger", func() bool { files, _ := keep.ReadLedger(s.Folder().Holder()); return len(files) > 0 })
+
+	s.sever()
+	s.AwaitLog("MountSevered", "file (5 bytes) may be lost", "tenant/credentials")
+	if _, err := file.WriteString("more"); !errors.Is(err, unix.ENOTCONN) || s.ailments() != "MountSevered" {
+		t.Fatalf("a write gave %v, and the volume's health is %q", err, s.ailments())
+	}
+	s.StartPod(s.store, s.checkingPassword("sesame"))
+	s.refused(s.Publish(s.Target("late"), false), codes.Aborted, "being made again")
+	s.must(s.Deliver(map[string][]byte{"password": []byte("sesame")}))
+	s.AwaitLog("reason=Remounted")
+
+	s.mountedAt(s.Staging, s.dir, reader)
+	s.must(errors.Join(readSeed(s.dir), readSeed(reader)))
+	if err := harness.WriteFile(filepath.Join(reader, "new"), nil); !errors.Is(err, unix.EROFS) || s.ailments() != "" {
+		t.Fatalf("the read-only target gave %v, and the volume's health is %q", err, s.ailments())
+	}
+}
+
+func TestPodsCanLeaveASeveredVolumeThatHasNoMountPod(t *testing.T) {
+	s := inUse(t, harness.Dummyfs())
+	s.begin("begun")
+	s.sever()
+	s.AwaitLog("MountSevered")
+	s.must(s.Leave())
+	s.mountedAt()
+}
+
+func TestChangedSecretIsTakenOnlyByAMountThatIsDown(t *testing.T) {
+	s := attached(t, harness.Dummyfs())
+	s.Secret = map[string]string{"password": "first"}
+	s.use(s.checkingPassword("first"), givingUpAfter(3*time.Second))
+	file := s.begin("begun")
+	crash := func() {
+		for _, pid := range s.pod.Daemon.Children() {
+			s.must(syscall.Kill(pid, syscall.SIGKILL))
+		}
+	}
+	s.must(s.Deliver(map[string][]byte{"password": []byte("mistake")}))
+	crash()
+	s.AwaitLog("DaemonRestarted")
+
+	s.checkingPassword("second")
+	crash()
+	s.AwaitLog("MountUnavailable", "exited with status 1")
+	s.await("the pod is not ready", func() bool { return s.pod.Ready() != nil })
+	s.must(s.Deliver(map[string][]byte{"password": []byte("second")}))
+	s.pod.AwaitReady()
+	s.complete(file, "begun")
+}
+
+func TestLostJournalPermitsNoUnmount(t *testing.T) {
+	for name, damage := range map[string]func(path string) error{
+		"deleted":     os.Remove,
+		"overwritten": func(path string) error { return os.WriteFile(path, harness.Noise(1, 64<<10), 0o600) },
+		"cut short":   func(path string) error { return os.Truncate(path, 8<<10) },
+	} {
+		t.Run(name+", with a live mount", func(t *testing.T) {
+			s := inUse(t, harness.Dummyfs())
+			file := s.begin("begun")
+			s.KillPlugin()
+			s.must(damage(s.State.Journal()))
+			s.RestartPlugin()
+			s.AwaitLog("JournalLost", string(s.ID.Key()))
+			s.refused(s.Unstage(), codes.FailedPrecondition, "still mounted at")
+			s.pod.Kill()
+			s.StartPod(s.store)
+			s.complete(file, "begun")
+		})
+		t.Run(name+", with a dead mount", func(t *testing.T) {
+			s := inUse(t, harness.Dummyfs())
+			s.sever(func() { s.must(damage(s.State.Journal())) })
+			s.StartPod(s.store)
+			s.staysSo("the mounts are left alone", func() bool { return len(s.Mounts()) == 2 && !s.Logged("Remounted") })
+			// Kubelet says again what belongs where, as it does when it restarts.
+			s.must(readSeed(s.Use()))
+			s.mountedAt(s.Staging, s.dir)
+		})
+	}
+}

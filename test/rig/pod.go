@@ -1,0 +1,148 @@
+package rig
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/relay"
+	"github.com/belay-storage/belay/test/harness"
+)
+
+// Pod is a mount pod.
+type Pod struct {
+	Relay, Daemon *Container
+	ready         string
+	node          *Node
+}
+
+// Container is the first process of a PID namespace, whose end is that of all the others.
+type Container struct {
+	node      *Node
+	argv, env []string
+	unshare   *harness.Process
+}
+
+// StartPod starts the volume's next mount pod, after any edits of what it is told.
+func (v *Volume) StartPod(store *harness.Store, edits ...func(*split.Pod)) *Pod {
+	v.tb.Helper()
+	v.generation++
+	told := split.Pod{
+		Version: split.PodVersion, Generation: v.generation, Command: store.Argv, UnmountTimeout: time.Minute,
+		Settings: keep.Settings{GiveUp: time.Minute, StartTimeout: time.Minute, Journal: relay.Limits{Memory: 64 << 20, Spill: 1 << 30}},
+	}
+	for _, edit := range edits {
+		edit(&told)
+	}
+	text, err := json.Marshal(told)
+	folder := v.Folder()
+	memory, memoryErr := harness.Scratch()
+	harness.Check(v.tb, errors.Join(err, memoryErr, os.MkdirAll(folder.Holder(), 0o755), os.MkdirAll(folder.Launcher(), 0o755)))
+	p := &Pod{ready: newAddress(), node: v.Node}
+	container := func(env []string, args ...string) *Container {
+		c := &Container{
+			node: v.Node, env: append(slices.Clone(env), split.PodVariable+"="+string(text)),
+			argv: slices.Concat([]string{"unshare", "--pid", "--mount-proc", "--kill-child", v.binary, "serve"}, args, []string{"--launcher-dir", folder.Launcher()}),
+		}
+		c.Start()
+		v.tb.Cleanup(func() { c.unshare.Signal(syscall.SIGKILL) })
+		return c
+	}
+	p.Relay = container(nil, "relay", "--holder-dir", folder.Holder(), "--ready", p.ready)
+	p.Daemon = container(store.Env, "launcher", "--secrets-dir", filepath.Join(memory, "secrets"))
+	return p
+}
+
+// Ready is the pod's readiness probe.
+func (p *Pod) Ready() error {
+	conn, err := new(net.Dialer).DialContext(p.node.tb.Context(), "tcp", p.ready)
+	if err != nil {
+		return fmt.Errorf("the mount pod is not ready: %w", err)
+	}
+	return conn.Close()
+}
+
+// AwaitReady waits until this pod has the mount.
+func (p *Pod) AwaitReady() {
+	p.node.tb.Helper()
+	harness.Eventually(p.node.tb, p.Ready)
+}
+
+// Terminate asks both containers to end, as a deletion does.
+func (p *Pod) Terminate() {
+	p.Relay.Signal(syscall.SIGTERM)
+	p.Daemon.Signal(syscall.SIGTERM)
+}
+
+// AwaitExit waits until both containers have ended by themselves, and well.
+func (p *Pod) AwaitExit() {
+	p.node.tb.Helper()
+	for _, c := range []*Container{p.Relay, p.Daemon} {
+		if code, err := c.unshare.Wait(harness.Patience); err != nil || code != 0 {
+			p.node.tb.Fatalf("%q ended with status %d: %v", c.argv, code, err)
+		}
+	}
+}
+
+// Kill ends both containers.
+func (p *Pod) Kill() {
+	p.Relay.Kill()
+	p.Daemon.Kill()
+}
+
+// Start starts the container, or starts it again.
+func (c *Container) Start() { c.unshare = c.node.launch(c.env, c.argv...) }
+
+// Exited says whether the container has ended.
+func (c *Container) Exited() bool { return c.unshare.Exited() }
+
+// Signal signals the container's first process.
+func (c *Container) Signal(signal syscall.Signal) {
+	c.node.tb.Helper()
+	harness.Eventually(c.node.tb, func() error {
+		for _, pid := range children(c.unshare.PID) {
+			return syscall.Kill(pid, signal)
+		}
+		if c.Exited() {
+			return nil
+		}
+		return errors.New("the container has no process")
+	})
+}
+
+// Kill returns once every process of the container is gone.
+func (c *Container) Kill() {
+	c.node.tb.Helper()
+	c.Signal(syscall.SIGKILL)
+	_, err := c.unshare.Wait(harness.Patience)
+	harness.Check(c.node.tb, err)
+}
+
+// Children lists the processes that the container's first has started or adopted.
+func (c *Container) Children() (pids []int) {
+	for _, first := range children(c.unshare.PID) {
+		pids = append(pids, children(first)...)
+	}
+	return pids
+}
+
+func children(parent int) (pids []int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		status, _ := os.ReadFile(filepath.Join("/proc", entry.Name(), "status")) // It may be no process, or gone.
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && strings.Contains(string(status), "\nPPid:\t"+strconv.Itoa(parent)+"\n") {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
