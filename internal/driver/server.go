@@ -121,7 +121,11 @@ func Listen(socket string) (net.Listener, error) {
 // Serve answers calls until ctx ends, and then closes the listener and returns nil.
 func Serve(ctx context.Context, server *grpc.Server, listener net.Listener) error {
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
+	served := make(chan struct{})
+	go func() {
+		defer close(served)
+		failed <- server.Serve(listener)
+	}()
 	select {
 	case err := <-failed:
 		if err != nil {
@@ -134,7 +138,7 @@ func Serve(ctx context.Context, server *grpc.Server, listener net.Listener) erro
 	stopped := make(chan struct{})
 	go func() {
 		server.GracefulStop()
-		<-failed
+		<-served
 		close(stopped)
 	}()
 	select {

@@ -57,12 +57,12 @@ func (s *service) note(words ...string) error {
 	return s.err
 }
 
-// take returns the calls so far, and sets the answer to later ones.
-func (s *service) take(err error) []string {
+// take returns the calls so far, and lets later ones succeed.
+func (s *service) take() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	calls := s.calls
-	s.calls, s.err = nil, err
+	s.calls, s.err = nil, nil
 	return calls
 }
 
@@ -144,14 +144,14 @@ func TestAFailedAttachIsReportedAndRepeatedUntilItWorks(t *testing.T) {
 		if problem := attachment.Status.AttachError; problem == nil || !strings.HasPrefix(problem.Message, "no profile") || len(problem.Message) > maxMessage {
 			t.Errorf("the error is %+v", problem)
 		}
-		if calls := s.take(nil); len(calls) < 5 || len(calls) > 20 {
+		if calls := s.take(); len(calls) < 5 || len(calls) > 20 {
 			t.Errorf("%d calls in a minute", len(calls))
 		}
 		time.Sleep(time.Minute)
 		attachment, _ = read(t, client)
 		// The attributes that pose as the attacher's are gone.
 		want := storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{"profile": "p", volume.ContextVolumeName: "pv"}}
-		if diff, calls := cmp.Diff(want, attachment.Status), s.take(nil); diff != "" || !slices.Equal(calls, []string{"publish handle id1"}) {
+		if diff, calls := cmp.Diff(want, attachment.Status), s.take(); diff != "" || !slices.Equal(calls, []string{"publish handle id1"}) {
 			t.Errorf("calls %q, status:\n%s", calls, diff)
 		}
 	})
@@ -163,7 +163,7 @@ func TestNothingIsAttachedBeforeBothFinalizersAreStored(t *testing.T) {
 			client, s := newCluster(newAttachment()), &service{}
 			client.PrependReactor("patch", resource, func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, errors.New("down") })
 			runAttacher(t, client, s)
-			if calls := s.take(nil); len(calls) > 0 {
+			if calls := s.take(); len(calls) > 0 {
 				t.Errorf("without a finalizer on %s: %q", resource, calls)
 			}
 		})
@@ -186,10 +186,10 @@ func TestAnUncertainAttachIsUndoneEvenWithoutItsNode(t *testing.T) {
 			t.Errorf("while the detach fails: %+v, and the volume has %v", attachment, pv.Finalizers)
 		}
 
-		s.take(nil)
+		s.take()
 		time.Sleep(time.Minute)
 		attachment, _ = read(t, client)
-		if calls := s.take(nil); len(attachment.Finalizers) > 0 || !slices.Equal(calls, []string{"unpublish handle id1"}) {
+		if calls := s.take(); len(attachment.Finalizers) > 0 || !slices.Equal(calls, []string{"unpublish handle id1"}) {
 			t.Errorf("calls %q, finalizers %v", calls, attachment.Finalizers)
 		}
 		check(t, attachments.Delete(t.Context(), "a", metav1.DeleteOptions{}))
@@ -207,7 +207,7 @@ func TestNothingIsDetachedOnTheWordOfACache(t *testing.T) {
 	cached.Finalizers, cached.DeletionTimestamp = []string{finalizer}, new(metav1.Now())
 	s := &service{}
 	check(t, (&attacher{client: newCluster(current), service: s}).advance(t.Context(), cached))
-	if calls := s.take(nil); len(calls) > 0 {
+	if calls := s.take(); len(calls) > 0 {
 		t.Errorf("the volume had come back: %q", calls)
 	}
 }
@@ -226,7 +226,7 @@ func TestNothingIsDeletedOnTheWordOfACache(t *testing.T) {
 		}
 		err := (&provisioner{client: fake.NewSimpleClientset(current), service: s}).Delete(t.Context(), newPV())
 		// After nil the library would delete the PersistentVolume.
-		if calls := s.take(nil); (len(calls) == 1) != (change == nil) || (err == nil) != (change == nil) {
+		if calls := s.take(); (len(calls) == 1) != (change == nil) || (err == nil) != (change == nil) {
 			t.Errorf("%s: calls %q, error %v", name, calls, err)
 		}
 	}
@@ -255,7 +255,7 @@ func provision(t *testing.T, s *service, parameters map[string]string, spec core
 }
 
 func TestAClaimChoosesNothingButItsSecretsName(t *testing.T) {
-	pv, _, err := provision(t, &service{}, map[string]string{
+	pv, _, err := provision(t, &service{}, map[string]string{ //nolint:gosec // The name of a Secret.
 		"profile": "p", "path": "${pvc.name}", parameterSecretNamespace: "${pvc.namespace}", parameterSecretName: "${pvc.name}-${pv.name}",
 	}, corev1.PersistentVolumeClaimSpec{})
 	check(t, err)
@@ -274,7 +274,7 @@ func TestARefusedClaimIsExplainedToItsPod(t *testing.T) {
 		claim      corev1.PersistentVolumeClaimSpec
 	}{
 		": no profile":            {},
-		"must be a namespace":     {parameters: map[string]string{parameterSecretName: "s", parameterSecretNamespace: "${pvc.name}"}},
+		"must be a namespace":     {parameters: map[string]string{parameterSecretName: "s", parameterSecretNamespace: "${pvc.name}"}}, //nolint:gosec // The name of a Secret.
 		"must be a Secret's name": {parameters: map[string]string{parameterSecretNamespace: "ns"}},
 		"dataSource":              {claim: corev1.PersistentVolumeClaimSpec{DataSourceRef: &corev1.TypedObjectReference{}}},
 		"selector":                {claim: corev1.PersistentVolumeClaimSpec{Selector: &metav1.LabelSelector{}}},
