@@ -26,8 +26,8 @@ spec:
     - ":s3:{bucket}/{prefix}{volume}"
     - "{}"
     - --config=/dev/null
-    # rclone names its cache after a hash of the --s3 flags. Change them only while no volume is
-    # mounted: the next rclone would not find the files that wait for their upload.
+    # rclone names its cache after a hash of the --s3 flags. So a change to them reaches a mounted
+    # volume only when no file is open for writing or waits for its upload.
     - --s3-provider={provider}
     - --s3-endpoint={endpoint}
     - --s3-region={region}

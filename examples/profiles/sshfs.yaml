@@ -32,6 +32,7 @@ spec:
     - -o
     - UserKnownHostsFile={secret.knownHosts},StrictHostKeyChecking=yes
     # There is no `reconnect`, which forgets open files. sshfs exits, and Belay opens them again.
+    # A call that is in flight when the connection breaks still gets sshfs's EIO.
     - -o
     - ConnectTimeout=10,ServerAliveInterval=10,ServerAliveCountMax=3
     # Every pod acts as the server's user, and the server checks its rights.
