@@ -24,11 +24,40 @@ func (q Queue) Whole() Queue {
 	return q
 }
 
+// rcloneCaches returns the places in a folder that have rclone's records, and what each has not uploaded.
+// Deeper down, these names could be those of a user's folders.
+func rcloneCaches(folder string) (map[string][]string, error) {
+	caches := map[string][]string{}
+	for _, cache := range []string{".", string(Rclone)} {
+		records := filepath.Join(folder, cache, rcloneRecordTree)
+		if isFolder(filepath.Dir(records)) && isFolder(records) {
+			pending, err := Queue{Folder: records}.Pending()
+			if err != nil {
+				return nil, err
+			}
+			caches[cache] = pending
+		}
+	}
+	return caches, nil
+}
+
+func isFolder(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.IsDir()
+}
+
 // DropUploaded removes from a folder the write caches that hold nothing but copies of what is
 // stored, and returns the files that are left. No daemon may be using the folder.
 func DropUploaded(folder string) (left []string, err error) {
-	// Deeper down, these names could be those of a user's folders.
-	err = errors.Join(dropRcloneCache(folder, "."), dropRcloneCache(folder, string(Rclone)))
+	caches, err := rcloneCaches(folder)
+	for cache, pending := range caches {
+		// rclone discards a record that has no data, and data without records would never be dropped.
+		for _, tree := range []string{rcloneDataTree, rcloneRecordTree} {
+			if err == nil && len(pending) == 0 {
+				err = safepath.RemoveTree(folder, filepath.Join(cache, tree))
+			}
+		}
+	}
 	return left, errors.Join(err, walk(folder, func(path string, entry fs.DirEntry) error {
 		if !entry.IsDir() {
 			left = append(left, path)
@@ -37,20 +66,23 @@ func DropUploaded(folder string) (left []string, err error) {
 	}))
 }
 
-func dropRcloneCache(folder, cache string) error {
-	records := filepath.Join(cache, rcloneRecordTree)
-	if info, err := os.Lstat(filepath.Join(folder, records)); err != nil || !info.IsDir() {
-		return nil // What is not known for a cache stays.
+// MoveUploads moves the write caches that hold files not yet uploaded to another folder, and
+// returns those files. No daemon may be using the folder.
+func MoveUploads(folder, to string) (moved []string, err error) {
+	caches, err := rcloneCaches(folder)
+	for cache, pending := range caches {
+		if len(pending) == 0 || err != nil {
+			continue
+		}
+		moved, err = append(moved, pending...), os.MkdirAll(filepath.Join(to, cache), 0o700)
+		// Data first: rclone would discard what it found without records.
+		for _, tree := range []string{rcloneDataTree, rcloneRecordTree} {
+			if from := filepath.Join(folder, cache, tree); err == nil && isFolder(from) {
+				err = os.Rename(from, filepath.Join(to, cache, tree))
+			}
+		}
 	}
-	pending, err := Queue{Folder: filepath.Join(folder, records)}.Pending()
-	if err != nil || len(pending) > 0 {
-		return err
-	}
-	// rclone discards a record that has no data, and data without records would never be dropped.
-	if err := safepath.RemoveTree(folder, filepath.Join(cache, rcloneDataTree)); err != nil {
-		return err
-	}
-	return safepath.RemoveTree(folder, records)
+	return moved, err
 }
 
 // walk visits what lies below a folder, but for what vanishes meanwhile.

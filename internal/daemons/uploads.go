@@ -5,12 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/linux/proc"
 )
@@ -139,7 +142,7 @@ func (q Queue) Pending() ([]string, error) {
 		if !entry.Type().IsRegular() {
 			return nil
 		}
-		text, err := os.ReadFile(filepath.Join(q.Folder, path))
+		text, err := readRecord(filepath.Join(q.Folder, path))
 		if err == nil && dirty(text) {
 			pending = append(pending, path)
 		}
@@ -149,6 +152,17 @@ func (q Queue) Pending() ([]string, error) {
 		return nil, fmt.Errorf("read the write cache in %s: %w", q.Folder, err)
 	}
 	return pending, nil
+}
+
+// readRecord reads no more than a record can be: the node plugin reads what a daemon wrote.
+func readRecord(path string) ([]byte, error) {
+	const largest = 16 << 20
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, largest))
 }
 
 // dirty counts an unreadable record as dirty, because rclone rewrites records in place.

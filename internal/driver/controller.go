@@ -152,7 +152,7 @@ func (c *Controller) ControllerPublishVolume(ctx context.Context, request *csi.C
 		return nil, err
 	}
 	published := map[string]string{}
-	for _, name := range []string{volume.ContextVolumeName, volume.ContextSecret} {
+	for _, name := range []string{volume.ContextVolumeName, volume.ContextVolumeUID, volume.ContextAttachment, volume.ContextSecret} {
 		if value, given := attributes[name]; given {
 			published[name] = value
 		}

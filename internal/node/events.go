@@ -110,13 +110,28 @@ func (n *Node) reportRemounted(e *entry) {
 	n.tell(e, Remounted, "it is mounted again. A container that was running keeps the dead mount: restart it, or delete its pod.")
 }
 
-func (n *Node) reportLeftovers(e *entry, left fuse.Leftovers) {
-	if left.Loss != "" {
-		n.tell(e, WritesLost, "its daemon ended before it had stored everything: "+left.Loss)
+func (n *Node) reportReboot(e *entry) {
+	if files := e.backing.AtRisk(); files != "" {
+		n.tell(e, WritesLost, "the node restarted while it was in use, and recent writes to "+files+" may be lost: check those files.")
 	}
-	if len(left.Cached) > 0 {
-		n.tell(e, CacheKept, fmt.Sprintf("%s on this node is kept, because it may hold the only copy of %s. "+
-			"The daemon finds it when the volume is next used here. If that will not happen, save what you need and delete the folder.",
-			left.Folder, report.Enumerate(left.Cached)))
+}
+
+func (n *Node) reportLoss(e *entry, b *backing) {
+	if loss := b.TakeLoss(); loss != "" {
+		n.tell(e, WritesLost, "its daemon had to end before it had stored everything: "+loss)
+	}
+}
+
+func (n *Node) reportKept(e *entry, left fuse.Leftovers) {
+	if len(left.Files) > 0 {
+		n.tell(e, CacheKept, fmt.Sprintf("%s on this node is kept, because it may hold the only copy of %s. Save what you need, and delete the folder.",
+			left.Folder, report.Enumerate(left.Files)))
+	}
+}
+
+func (n *Node) reportSetAside(e *entry, left fuse.Leftovers) {
+	if len(left.Files) > 0 {
+		n.tell(e, CacheKept, fmt.Sprintf("when it was last on this node, %s had not been uploaded. The volume may have changed since, "+
+			"so the cache is moved to %s. Save what you need, and delete the folder.", report.Enumerate(left.Files), left.Folder))
 	}
 }

@@ -75,9 +75,11 @@ type filesystem interface {
 	// Recover returns once Status knows whether the last plugin's mount is alive.
 	Recover(ctx context.Context) error
 	AwaitDaemon(ctx context.Context, delivery bool) error
+	Claim(ctx context.Context, attachment string) (fuse.Leftovers, error)
 	Mount(site fuse.Site, secret fuse.Secret) error
 	Status() fuse.Status
 	AtRisk() string
+	TakeLoss() string
 	End(ctx context.Context) (fuse.Leftovers, error)
 	AwaitCovered(ctx context.Context) bool
 	Close()
@@ -197,7 +199,6 @@ func (n *Node) closeBacking(e *entry) {
 
 // save puts an intent in the journal. After an error the entry is as it was.
 func (n *Node) save(e *entry, next record) error {
-	next.Boot = n.boot
 	if err := n.journal.put(e.key, next); err != nil {
 		return err
 	}

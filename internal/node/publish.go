@@ -34,7 +34,7 @@ func (n *Node) Publish(ctx context.Context, spec Spec, path string, target Targe
 	if err != nil {
 		return err
 	}
-	before := record{Spec: spec, Phase: staged}
+	before := record{Spec: spec, Phase: staged, Boot: n.boot}
 	if e.record != nil {
 		before = *e.record
 	}
@@ -98,7 +98,7 @@ func (n *Node) requireStaged(ctx context.Context, e *entry, spec Spec) (scene, e
 	if _, err := n.adopt(ctx, e, spec); err != nil {
 		return scene{}, err
 	}
-	if err := n.stageAnew(ctx, e, record{Spec: spec, Phase: staging}, fuse.Secret{}); err != nil {
+	if err := n.stageAnew(ctx, e, record{Spec: spec, Phase: staging, Boot: n.boot}, fuse.Secret{}); err != nil {
 		return scene{}, err
 	}
 	return n.observe(e.key, e.backing)

@@ -19,6 +19,8 @@ type Spec struct {
 	// Name is the PersistentVolume's, or else the ID.
 	Name     string          `json:"name"`
 	Recovery volume.Recovery `json:"recovery"`
+	// Attachment differs each time that the volume comes to this node.
+	Attachment string `json:"attachment,omitempty"`
 	// Secret is NAMESPACE/NAME, if the volume has one.
 	Secret       string             `json:"secret,omitempty"`
 	Staging      string             `json:"staging"`
@@ -53,7 +55,7 @@ const (
 type record struct {
 	Spec
 	Phase phase `json:"phase"`
-	// Boot is the one in which the record was written. No mount outlives it.
+	// Boot is the one in which the volume was staged. No mount outlives it.
 	Boot string `json:"boot"`
 	// Targets are by path.
 	Targets map[string]Target `json:"targets,omitempty"`

@@ -40,6 +40,7 @@ func (n *Node) tend(ctx context.Context, e *entry, b *backing) {
 		r, _ := n.peek(e)
 		status := b.Status()
 		n.reportChanges(e, seen, status)
+		n.reportLoss(e, b)
 		seen = status
 		var err error
 		if status.Device == 0 || r != nil && r.Phase == remounting {

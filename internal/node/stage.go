@@ -32,7 +32,7 @@ func (n *Node) Stage(ctx context.Context, spec Spec, secret fuse.Secret) (err er
 	if err != nil {
 		return err
 	}
-	next := record{Spec: spec, Phase: staging}
+	next := record{Spec: spec, Phase: staging, Boot: n.boot}
 	// Mounts do not outlive the machine, and neither does the right of their pods to be here.
 	if e.record != nil && s.mounted() {
 		next.Targets = e.record.Targets
@@ -117,7 +117,9 @@ func (n *Node) mount(ctx context.Context, e *entry, secret fuse.Secret) error {
 	if err := e.backing.AwaitDaemon(ctx, secret == nil && spec.Secret != ""); err != nil {
 		return err
 	}
-	if err := n.clear(e, spec.Staging); err != nil {
+	aside, err := e.backing.Claim(ctx, spec.Attachment)
+	n.reportSetAside(e, aside)
+	if err := errors.Join(err, n.clear(e, spec.Staging)); err != nil {
 		return err
 	}
 	if err := e.backing.Mount(fuse.Site{Key: e.key, Path: spec.Staging, Restrictions: spec.Restrictions}, secret); err != nil {
@@ -175,6 +177,7 @@ func (n *Node) end(ctx context.Context, e *entry) error {
 	ctx, cancel := context.WithTimeout(ctx, endPatience)
 	defer cancel()
 	left, err := e.backing.End(ctx)
-	n.reportLeftovers(e, left)
+	n.reportLoss(e, e.backing)
+	n.reportKept(e, left)
 	return err
 }

@@ -71,9 +71,8 @@ func (n *Node) reconstruct(found salvage) error {
 		} else if mounted[key] {
 			unrecorded = append(unrecorded, string(key))
 		}
-		// The other volumes need their holder whatever is wrong with this one.
 		if err := n.restore(key, r, mounted[key]); err != nil {
-			n.Log.Error("cannot take over a volume", "key", key, "error", err)
+			return err
 		}
 	}
 	n.reportJournal(found.damage, unrecorded)
@@ -94,31 +93,39 @@ func (n *Node) folderKeys() ([]volume.Key, error) {
 	return keys, nil
 }
 
+// restore keeps a volume locked, and the node not ready, until the volume has its holder.
+// Without that, its live mounts would look dead.
 func (n *Node) restore(key volume.Key, r *record, mounted bool) error {
 	e, unlock, err := n.lock(n.ctx, key)
 	if err != nil {
 		return err
 	}
-	defer unlock()
 	n.remember(e, r)
 	// Kubelet removes the staging path when it is done with a volume, and will not call again.
 	if r != nil && !mounted && absent(r.Staging) {
 		n.forget(e)
 	}
 	recovery := volume.Survive
-	if e.record != nil {
-		recovery = e.record.Recovery
+	if r = e.record; r != nil {
+		recovery = r.Recovery
 	} else if absent(n.StateDir.Folder(key).Holder()) {
+		unlock()
 		return nil
 	}
-	if err := n.open(e, recovery); err != nil {
-		return err
-	}
 	n.recovering.Add(1)
-	go func(b *backing) {
+	go func() {
+		for err := n.open(e, recovery); err != nil; err = n.open(e, recovery) {
+			n.Log.Error("cannot hold a volume's mount", "key", key, "error", err)
+			pause(context.Background(), firstRemountDelay)
+		}
+		b := e.backing
+		if r != nil && r.Boot != n.boot {
+			n.reportReboot(e)
+		}
+		unlock()
 		<-b.recovered
 		n.recovering.Add(-1)
-	}(e.backing)
+	}()
 	return nil
 }
 

@@ -26,6 +26,9 @@ type Config struct {
 	// HangTimeout is how long a daemon may leave a request unanswered before it
 	// counts as lost. Zero means for ever.
 	HangTimeout time.Duration
+	// ForeignCallers says that the mount was made in another PID namespace, so that
+	// the PID in a request names no process here.
+	ForeignCallers bool
 	// Log must not block.
 	Log *slog.Logger
 	// Events receives each event in order, on the relay's loop. It must not block.

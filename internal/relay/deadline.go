@@ -37,13 +37,14 @@ func (r *Relay) checkDeadlines() {
 			continue
 		}
 		age, held := r.now-q.since, !q.active || !r.serving()
+		unseen := q.PID == 0 || r.config.ForeignCallers
 		switch {
 		case held && r.gaveUp:
 			r.refuse(q, unix.EIO)
-		case age >= tickEvery && (held || age >= patienceForKilled) && killed(q.PID):
+		case age >= tickEvery && (held || age >= patienceForKilled) && !unseen && killed(q.PID):
 			r.forwardInterrupt(q)
 			r.refuse(q, unix.EINTR)
-		case q.interrupted && q.PID == 0 && age >= r.config.GiveUp:
+		case q.interrupted && unseen && age >= r.config.GiveUp:
 			r.refuse(q, unix.EINTR) // its caller is in a PID namespace that we cannot see into
 		case q.interrupted && r.session != nil && r.now-r.session.calls[q.daemonUnique].since >= lateInterrupt:
 			r.forwardInterrupt(q)
@@ -104,9 +105,6 @@ func (r *Relay) forwardInterrupt(q *request) {
 // killed reports whether a thread is dying of a signal. It reads only /proc/PID/status:
 // reading stat takes a lock that a thread holds while exec closes its files.
 func killed(pid uint32) bool {
-	if pid == 0 {
-		return false
-	}
 	status, err := os.ReadFile("/proc/" + strconv.FormatUint(uint64(pid), 10) + "/status")
 	return err == nil && fatalSignalPending(status)
 }

@@ -130,7 +130,7 @@ func (p *replayer) add(msg *message) error {
 		}
 	}
 	// Mapped pages are written in nobody's name.
-	if p.draft.empty() || msg.PID != 0 {
+	if p.draft.empty() || msg.Caller != (wire.Caller{}) {
 		p.caller = msg.Caller
 	}
 	if msg.Op == wire.OpSetattr {

@@ -177,7 +177,7 @@ func (a *attacher) attach(ctx context.Context, attachment *storagev1.VolumeAttac
 		}
 	}
 	response, err := a.service.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{
-		VolumeId: pv.Spec.CSI.VolumeHandle, NodeId: node, VolumeContext: contextOf(pv),
+		VolumeId: pv.Spec.CSI.VolumeHandle, NodeId: node, VolumeContext: contextOf(pv, attachment),
 		VolumeCapability: capabilityOf(attachMode(pv.Spec.AccessModes), pv.Spec.VolumeMode, pv.Spec.MountOptions),
 	})
 	if err != nil {
@@ -187,10 +187,11 @@ func (a *attacher) attach(ctx context.Context, attachment *storagev1.VolumeAttac
 }
 
 // contextOf adds what CSI has no field for, in place of any attribute that poses as it.
-func contextOf(pv *corev1.PersistentVolume) map[string]string {
+func contextOf(pv *corev1.PersistentVolume, attachment *storagev1.VolumeAttachment) map[string]string {
 	attributes := map[string]string{}
 	maps.Copy(attributes, pv.Spec.CSI.VolumeAttributes)
-	attributes[volume.ContextVolumeName] = pv.Name
+	attributes[volume.ContextVolumeName], attributes[volume.ContextVolumeUID] = pv.Name, string(pv.UID)
+	attributes[volume.ContextAttachment] = string(attachment.UID)
 	delete(attributes, volume.ContextSecret)
 	if secret := pv.Spec.CSI.NodeStageSecretRef; secret != nil {
 		attributes[volume.ContextSecret] = secret.Namespace + "/" + secret.Name

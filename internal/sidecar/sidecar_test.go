@@ -148,9 +148,11 @@ func TestAFailedAttachIsReportedAndRepeatedUntilItWorks(t *testing.T) {
 			t.Errorf("%d calls in a minute", len(calls))
 		}
 		time.Sleep(time.Minute)
-		attachment, _ = read(t, client)
+		attachment, pv := read(t, client)
 		// The attributes that pose as the attacher's are gone.
-		want := storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{"profile": "p", volume.ContextVolumeName: "pv"}}
+		want := storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{
+			"profile": "p", volume.ContextVolumeName: "pv", volume.ContextVolumeUID: string(pv.UID), volume.ContextAttachment: string(attachment.UID),
+		}}
 		if diff, calls := cmp.Diff(want, attachment.Status), s.take(); diff != "" || !slices.Equal(calls, []string{"publish handle id1"}) {
 			t.Errorf("calls %q, status:\n%s", calls, diff)
 		}

@@ -1,6 +1,9 @@
 package volume
 
-import "path/filepath"
+import (
+	"path/filepath"
+	"time"
+)
 
 // DefaultStateDir is the driver's folder on a node, unless the chart names another.
 const DefaultStateDir = "/var/lib/belay/csi"
@@ -35,3 +38,8 @@ func (f Folder) Launcher() string { return filepath.Join(string(f), "launcher") 
 
 // Cache is the daemon's own.
 func (f Folder) Cache() string { return filepath.Join(string(f), "cache") }
+
+// Aside takes what was found in the cache at some time, and must not reach the daemon.
+func (f Folder) Aside(at time.Time) string {
+	return filepath.Join(string(f), "aside-"+at.UTC().Format("20060102T150405.000Z"))
+}

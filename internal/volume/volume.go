@@ -60,8 +60,11 @@ const DummyProfile = "dummy"
 // The attacher adds these to a volume's context, and the controller repeats them in the
 // publish context, which is how a node learns them.
 const (
-	// ContextVolumeName is the PersistentVolume's name.
+	// ContextVolumeName and ContextVolumeUID are the PersistentVolume's.
 	ContextVolumeName = Driver + "/volume-name"
+	ContextVolumeUID  = Driver + "/volume-uid"
+	// ContextAttachment differs each time that the volume is attached to a node.
+	ContextAttachment = Driver + "/attachment"
 	// ContextSecret is NAMESPACE/NAME of the Secret that kubelet sends at stage, if there is one.
 	ContextSecret = Driver + "/node-stage-secret" //nolint:gosec // The name of a field.
 )

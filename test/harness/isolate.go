@@ -64,7 +64,9 @@ func (h Helper) Argv(args ...string) []string {
 type Config struct {
 	// Release builds belay as users get it: no crash points and no race detector.
 	Release bool
-	Helpers []Helper
+	// NoBinary builds no belay, for tests that need only the namespaces.
+	NoBinary bool
+	Helpers  []Helper
 }
 
 // Isolate calls run inside the private namespaces and returns the exit status for
@@ -154,6 +156,9 @@ func runOuter(cfg Config) (int, error) {
 }
 
 func build(cfg Config, binary string) error {
+	if cfg.NoBinary {
+		return errors.New("this run builds no belay")
+	}
 	race := !cfg.Release && os.Getenv("BELAY_RACE") == "1"
 	args, cgo := []string{"build", "-buildvcs=false", "-o", binary}, "CGO_ENABLED=0"
 	if !cfg.Release {

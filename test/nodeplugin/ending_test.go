@@ -3,6 +3,7 @@ package nodeplugin
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,7 +15,10 @@ import (
 
 // caching has rclone keep its cache in the volume's folder, and upload after a delay.
 func (s *scene) caching(delay string) func(*split.Pod) {
-	return withFlags("--cache-dir", s.Folder().Cache(), "--vfs-write-back", delay)
+	return func(pod *split.Pod) {
+		pod.Cache = s.Folder().Cache()
+		withFlags("--cache-dir", pod.Cache, "--vfs-write-back", delay)(pod)
+	}
 }
 
 func (s *scene) holdsFile() error {
@@ -46,19 +50,51 @@ func TestUnstageWaitsForUploadsThroughARestartOfThePlugin(t *testing.T) {
 	s.awaitNoFolder()
 }
 
-func TestCacheWithTheOnlyCopyIsKeptForTheNextStage(t *testing.T) {
+// abandonUpload leaves the volume unstaged, with "file" only in its cache.
+func abandonUpload(t *testing.T) *scene {
+	t.Helper()
 	s := attached(t, harness.RcloneCached())
 	s.use(s.caching("1h"), func(pod *split.Pod) { pod.UnmountTimeout = time.Second })
 	s.must(s.begin("begun").Close())
 	s.must(s.Leave())
+	s.AwaitLog("WritesLost", "file is not uploaded")
 	s.AwaitLog("CacheKept", "/file")
-	s.pod.Terminate()
-	s.pod.AwaitExit()
-	s.await("the folder is swept", func() bool { _, err := os.Stat(s.Folder().Launcher()); return os.IsNotExist(err) })
+	return s
+}
 
+func TestKeptCacheIsUploadedWithinTheSameAttachment(t *testing.T) {
+	s := abandonUpload(t)
+	s.pod.Kill()
 	s.use(s.caching("10ms"))
 	s.must(s.Leave())
 	s.must(s.holdsFile())
+}
+
+func TestKeptCacheNeverOverwritesWhatWasWrittenElsewhere(t *testing.T) {
+	for name, swept := range map[string]bool{"at once": false, "after the sweep": true} {
+		t.Run(name, func(t *testing.T) {
+			s := abandonUpload(t)
+			if s.pod.Kill(); swept {
+				s.await("the folder is swept", func() bool { _, err := os.Stat(s.Folder().Launcher()); return os.IsNotExist(err) })
+			}
+			s.must(harness.WriteFile(s.store.Path("file"), []byte("newer")))
+			s.Attachment = "second"
+			s.use(s.caching("10ms"))
+			s.must(s.Leave())
+			s.must(s.store.Holds(harness.Tree{"seed": []byte("seed"), "file": []byte("newer")}))
+			s.AwaitLog("CacheKept", "is moved to")
+			saved, _ := filepath.Glob(filepath.Join(string(s.Folder()), "aside-*/vfs/local", s.store.Path("file")))
+			if text, err := os.ReadFile(strings.Join(saved, "")); string(text) != "begun" {
+				t.Fatalf("%q holds %q: %v", saved, text, err)
+			}
+		})
+	}
+}
+
+func TestWriteCacheThatWouldDieWithItsContainerIsRefused(t *testing.T) {
+	s := attached(t, harness.RcloneCached())
+	s.StartPod(s.store, func(pod *split.Pod) { pod.Cache = "" })
+	s.refused(s.Stage(), codes.FailedPrecondition, "would be lost with its container")
 }
 
 func TestUnknownDaemonMayFinishAndKeepsItsCache(t *testing.T) {

@@ -116,6 +116,9 @@ func TestRollDoesNotStrandUploads(t *testing.T) {
 	s.must(s.begin("begun").Close())
 	s.StartPod(s.store, withFlags("--cache-dir", filepath.Join(s.store.Home, "elsewhere")))
 	s.AwaitLog("RollFailed", "has not uploaded file")
+	// Nor may the pod that failed have the mount for being the only one.
+	s.pod.Kill()
+	s.AwaitLog("restarting the daemon", "has not uploaded file")
 	s.StartPod(s.store, withFlags("--vfs-write-back", "10ms")).AwaitReady()
 	s.must(s.Leave())
 	s.must(s.store.Holds(harness.Tree{"seed": []byte("seed"), "file": []byte("begun")}))
@@ -156,4 +159,18 @@ func TestRestartsAndUndurableBytesAreCounted(t *testing.T) {
 	s.AwaitFigure("pause_seconds_total", func(seconds float64) bool { return seconds > 0 })
 	s.must(file.Sync())
 	s.AwaitFigure("undurable_bytes", func(bytes float64) bool { return bytes == 0 })
+}
+
+func TestPluginThatCannotHoldAVolumeLeavesItAloneUntilItCan(t *testing.T) {
+	s := inUse(t, harness.Dummyfs())
+	file := s.begin("begun")
+	s.KillPlugin()
+	obstacle := filepath.Join(s.Folder().Holder(), "holder.sock")
+	s.must(errors.Join(os.Remove(obstacle), os.Mkdir(obstacle, 0o700)))
+	s.StartPlugin()
+	harness.Eventually(t, func() error { _, err := s.Get("/healthz"); return err })
+	s.refused(s.Unstage(), codes.Aborted, "")
+	s.must(os.Remove(obstacle))
+	s.AwaitReady()
+	s.complete(file, "begun")
 }

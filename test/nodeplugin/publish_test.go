@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
@@ -61,7 +62,7 @@ func TestWhatIsNotTheVolumesIsLeftAlone(t *testing.T) {
 }
 
 func TestHungDaemonHoldsUpNeitherThePluginNorItsSuccessor(t *testing.T) {
-	s := inUse(t, harness.Dummyfs())
+	s := inUse(t, harness.Dummyfs(), givingUpAfter(time.Second))
 	request := &csi.NodeGetVolumeStatsRequest{VolumeId: string(s.ID), VolumePath: s.dir}
 	stats, err := rig.Call(s.Node, csi.NodeClient.NodeGetVolumeStats, request)
 	var disk unix.Statfs_t
@@ -75,6 +76,8 @@ func TestHungDaemonHoldsUpNeitherThePluginNorItsSuccessor(t *testing.T) {
 	}
 	_, err = rig.Call(s.Node, csi.NodeClient.NodeGetVolumeStats, request)
 	s.refused(err, codes.DeadlineExceeded, "does not answer")
+	// The helper that asked has the target open until the relay lets it go.
+	harness.Eventually(t, func() error { return s.Unpublish(s.dir) })
 	s.RestartPlugin()
 	s.must(errors.Join(s.Stage(), s.Publish(s.Target("other"), false), s.Unpublish(s.Target("other"))))
 }

@@ -131,3 +131,21 @@ func TestLostJournalPermitsNoUnmount(t *testing.T) {
 		})
 	}
 }
+
+func TestEventsGoOnAfterKubeletHasRemounted(t *testing.T) {
+	s := attached(t, harness.Dummyfs())
+	s.Secret = map[string]string{"password": "sesame"}
+	s.use(takingPassword)
+	s.sever()
+	s.AwaitLog("MountSevered")
+	s.use(takingPassword)
+	s.pod.Daemon.Kill()
+	s.pod.Daemon.Start()
+	s.AwaitLog("DaemonRestarted")
+}
+
+func TestRollGetsAKeyThatTheSecretHasGained(t *testing.T) {
+	s := inUse(t, harness.Dummyfs())
+	s.must(s.Deliver(map[string][]byte{"password": []byte("sesame")}))
+	s.StartPod(s.store, s.checkingPassword("sesame")).AwaitReady()
+}

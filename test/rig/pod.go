@@ -38,7 +38,7 @@ func (v *Volume) StartPod(store *harness.Store, edits ...func(*split.Pod)) *Pod 
 	v.tb.Helper()
 	v.generation++
 	told := split.Pod{
-		Version: split.PodVersion, Generation: v.generation, Command: store.Argv, UnmountTimeout: time.Minute,
+		Version: split.PodVersion, Generation: v.generation, Command: store.Argv, Cache: store.Home, UnmountTimeout: time.Minute,
 		Settings: keep.Settings{GiveUp: time.Minute, StartTimeout: time.Minute, Journal: relay.Limits{Memory: 64 << 20, Spill: 1 << 30}},
 	}
 	for _, edit := range edits {

@@ -26,6 +26,9 @@ type Volume struct {
 	// Secret is sent at stage, if it is not nil.
 	Secret map[string]string
 
+	// Attachment names the volume's present stay on the node.
+	Attachment string
+
 	generation int64
 }
 
@@ -82,10 +85,11 @@ func (v *Volume) capability() *csi.VolumeCapability {
 }
 
 func (v *Volume) publishContext() map[string]string {
-	if v.Secret == nil {
-		return nil
+	published := map[string]string{volume.ContextAttachment: v.Attachment}
+	if v.Secret != nil {
+		published[volume.ContextSecret] = "tenant/credentials"
 	}
-	return map[string]string{volume.ContextSecret: "tenant/credentials"}
+	return published
 }
 
 // Stage calls NodeStageVolume.

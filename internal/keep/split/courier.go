@@ -8,7 +8,7 @@ import (
 	"github.com/belay-storage/belay/internal/linux/link"
 )
 
-// Deliver passes a Secret to the holder, which takes it only if the volume has no mount that works.
+// Deliver passes a Secret to the holder. While the mount works, that takes only the keys that it lacks.
 func Deliver(holderDir string, secret Secret) error {
 	conn, err := link.Dial[order, bulletin](filepath.Join(holderDir, holderSocket))
 	if err == nil {

@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/safepath"
 	"github.com/belay-storage/belay/internal/volume"
@@ -24,6 +23,8 @@ const (
 	kitLockName   = "kit.lock"
 	relayLockName = "relay.lock"
 	spillName     = "spill"
+	// attachmentName holds the name of the attachment that last used the cache.
+	attachmentName = "attachment"
 )
 
 // The names in its launcher folder.
@@ -132,15 +133,4 @@ func Sweep(folder volume.Folder) error {
 		safepath.RemoveTree(root, filepath.Base(folder.Holder())),
 		safepath.RemoveTree(root, filepath.Base(folder.Launcher())),
 		safepath.RemoveEmpty(filepath.Dir(root), filepath.Base(root)))
-}
-
-// DropCache removes what is known to be a copy from the cache of a volume whose mount has ended,
-// and returns the files that are left.
-func DropCache(ctx context.Context, folder volume.Folder) ([]string, error) {
-	fd, err := lock(ctx, filepath.Join(folder.Launcher(), daemonLockName))
-	if err != nil {
-		return nil, fmt.Errorf("wait for the daemon to be gone: %w", err)
-	}
-	defer link.CloseAll(fd)
-	return daemons.DropUploaded(folder.Cache())
 }

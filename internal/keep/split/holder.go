@@ -41,7 +41,7 @@ type Holder struct {
 	peers []*peer
 	// delivered is a Secret from the controller, for the next kit.
 	delivered Secret
-	// loss is what the last kit's ending left unstored.
+	// loss is what daemons have left unstored, until somebody takes it.
 	loss    string
 	history history
 }
@@ -156,22 +156,26 @@ func (h *Holder) greet(p *peer) (bulletin, error) {
 			h.config.Log.Info("got the mount back from its pod", "generation", first.Generation)
 		}
 		p.condition, h.peers = first.condition, append(h.peers, p)
+		if first.Ended {
+			p.Loss = "" // No holder has heard of it, or the kit would be gone.
+		}
 		h.hear(p, first.condition)
 	})
 	return first, nil
 }
 
-// receive takes a delivery if there is no mount, or none that works. A mount that works keeps the
-// Secret that it is known to work with.
+// receive takes a delivery. A mount that works keeps the values that it is known to work with.
 func (h *Holder) receive(secret Secret) {
-	switch {
-	case h.kit.ID == "":
-		h.delivered = Secret{}
-		maps.Copy(h.delivered, secret)
-	case h.current().GaveUp:
-		merged := Secret{}
-		maps.Copy(merged, h.kit.secret)
-		maps.Copy(merged, secret)
+	merged := Secret{}
+	maps.Copy(merged, h.kit.secret)
+	for key, value := range secret {
+		if _, has := merged[key]; !has || h.current().GaveUp {
+			merged[key] = value
+		}
+	}
+	if h.kit.ID == "" {
+		h.delivered = merged
+	} else {
 		h.kit.secret = merged
 	}
 }
@@ -184,8 +188,10 @@ func (h *Holder) hear(p *peer, now condition) {
 	}
 	h.history.count(before, now)
 	h.kit.learn(now.Kit)
+	if now.Loss != before.Loss {
+		h.loss = joinReasons(h.loss, now.Loss)
+	}
 	if now.Ended {
-		h.loss = now.Loss
 		h.kit.drop()
 	}
 }

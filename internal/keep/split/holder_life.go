@@ -44,12 +44,12 @@ func (h *Holder) Recover(ctx context.Context) error {
 
 func (h *Holder) kitLockPath() string { return filepath.Join(h.config.Folder.Holder(), kitLockName) }
 
-// AwaitPod says whether a mount pod came to be ready for Start before ctx ended. With
-// delivery, it waits also for the controller to send the Secret, if the pod takes one.
+// AwaitPod says whether a mount pod came to be ready for Start, or Start needless, before ctx
+// ended. With delivery, it waits also for the controller to send the Secret, if the pod takes one.
 func (h *Holder) AwaitPod(ctx context.Context, delivery bool) bool {
 	return h.await(ctx, func() bool {
 		pod, found := h.candidate()
-		return found && (!delivery || !pod.TakesSecret || h.delivered != nil)
+		return h.kit.Established || found && (!delivery || !pod.TakesSecret || h.delivered != nil)
 	})
 }
 
@@ -83,7 +83,7 @@ func (h *Holder) Start(secret Secret, mount Mounter) error {
 		if pod, _ = h.candidate(); secret == nil {
 			secret = h.delivered
 		}
-		h.delivered, h.loss = nil, ""
+		h.delivered = nil
 	})
 	if !pod.LauncherUp {
 		link.CloseAll(fd)
@@ -153,9 +153,9 @@ func (h *Holder) awaitFirst(reached func(condition) bool) error {
 // ErrEnding says that End must be called again.
 var ErrEnding = errors.New("the daemon is still storing what it holds")
 
-// End has the daemon store what it holds and exit, once the mount is unmounted. It returns what
-// was not stored in time. If ctx ends first, the ending goes on and the error is ErrEnding.
-func (h *Holder) End(ctx context.Context) (loss string, err error) {
+// End has the daemon store what it holds and exit, once the mount is unmounted.
+// If ctx ends first, the ending goes on and the error is ErrEnding.
+func (h *Holder) End(ctx context.Context) error {
 	var deadline supervise.Instant
 	h.change(func() {
 		if h.kit.ID != "" && h.kit.EndBy == 0 {
@@ -169,15 +169,20 @@ func (h *Holder) End(ctx context.Context) (loss string, err error) {
 	})
 	if !h.awaitFor(ctx, endingMargin-deadline.Elapsed(), func() bool { return h.kit.ID == "" }) {
 		if ctx.Err() != nil {
-			return "", ErrEnding
+			return ErrEnding
 		}
 		h.change(func() {
-			h.loss = "no mount pod was there to store the last writes"
+			h.loss = joinReasons(h.loss, "no mount pod was there to store the last writes")
 			h.kit.drop()
 		})
 	}
+	return nil
+}
+
+// TakeLoss returns what daemons have left unstored since the last call.
+func (h *Holder) TakeLoss() (loss string) {
 	h.update(func() { loss, h.loss = h.loss, "" })
-	return loss, nil
+	return loss
 }
 
 // AwaitReleased waits a moment for the relays to drop a kit that has ended. One that missed the

@@ -183,7 +183,10 @@ func (r *launched) mounted(request launch.Request) *mountedNotice {
 	r.update(func() { r.mounter, r.kind = request.PID, kind })
 	mounted := &mountedNotice{Options: request.Options, Traits: kind.Traits(), Known: kind != daemons.Unknown}
 	queue, err := kind.FindQueue(request.PID, request.Options.Source)
-	if err == nil {
+	if queue.Folder != "" && (r.Pod.Cache == "" || !strings.HasPrefix(queue.Folder, filepath.Clean(r.Pod.Cache)+"/")) {
+		mounted.Unfit = fmt.Sprintf("%s keeps files that are not uploaded yet in %s, which would be lost with its container: "+
+			"give the profile a cache, and the daemon --cache-dir={cache}", r.name, queue.Whole().Folder)
+	} else if err == nil {
 		mounted.Traits.Linger = queue.Linger()
 		var stranded []string
 		if last, _ := r.loadQueue(); last.Folder != queue.Folder {

@@ -64,9 +64,10 @@ type progress struct {
 	Clinging string `json:"clinging,omitempty"`
 	// Unfinished says what an ending is waiting for.
 	Unfinished string `json:"unfinished,omitempty"`
-	// Ended says that the daemon is gone for good, and Loss what it did not store.
-	Ended bool   `json:"ended,omitempty"`
-	Loss  string `json:"loss,omitempty"`
+	// Ended says that the daemon is gone for good.
+	Ended bool `json:"ended,omitempty"`
+	// Loss is what the daemon had not stored when this relay last ended it.
+	Loss string `json:"loss,omitempty"`
 	risk
 }
 
@@ -152,6 +153,8 @@ type mountedNotice struct {
 	Traits  relay.Traits      `json:"traits"`
 	// Known says that Belay knows where this daemon keeps what it has not stored.
 	Known bool `json:"known,omitempty"`
+	// Unfit says why this daemon must not serve.
+	Unfit string `json:"unfit,omitempty"`
 	// Stranded names what the previous daemon has not uploaded, if this one uses another cache.
 	Stranded string `json:"stranded,omitempty"`
 }

@@ -39,6 +39,8 @@ type Pod struct {
 	// Secret lists the keys of the volume's Secret that the daemon gets.
 	Secret   []SecretKey   `json:"secret,omitempty"`
 	Settings keep.Settings `json:"settings"`
+	// Cache is where the daemon's container has the volume's cache folder, if it does.
+	Cache string `json:"cache,omitempty"`
 	// UnmountTimeout is how long the daemon may take to store what it holds, at unstage.
 	UnmountTimeout time.Duration `json:"unmountTimeout"`
 }

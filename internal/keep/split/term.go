@@ -73,7 +73,7 @@ func (p *podRelay) serveTerm() error {
 	t := &term{podRelay: p, stopCore: func() {}, downSince: supervise.Now()}
 	p.update(func() {
 		t.id, t.settings = p.kit.ID, cmp.Or(p.pod.Settings, p.kit.Settings)
-		switch p.Relaying, p.LastExit = p.kit.ID != "", ""; {
+		switch p.Relaying, p.LastExit, p.Loss = p.kit.ID != "", "", ""; {
 		case p.launcher == nil:
 			p.LastExit = "the volume has no mount pod"
 		case p.kit.Established:
@@ -166,7 +166,8 @@ func (t *term) startCore() error {
 	var core *relay.Relay
 	if err == nil {
 		core, err = relay.New(relay.Config{
-			Device: device, State: state, Spill: spill, GiveUp: t.settings.GiveUp, HangTimeout: t.settings.HangTimeout, Log: t.log,
+			Device: device, State: state, Spill: spill, GiveUp: t.settings.GiveUp, HangTimeout: t.settings.HangTimeout,
+			ForeignCallers: true, Log: t.log,
 			Events:       func(event relay.Event) { t.update(func() { t.hear(event) }) },
 			OpenNotifier: func() (io.WriteCloser, error) { return t.notifiers(own.fds[kitDevice]) },
 			AtRisk: func(files []relay.FileStatus) {
@@ -277,18 +278,19 @@ func (t *term) finish(ending verb, unlock func()) {
 		unlock()
 	}
 	busy := run != nil && t.endRun(run, ending, patience).Busy
-	if busy {
-		t.log.Warn("the daemon was still busy, and is killed: closed files that it had not stored may be lost")
-	}
-	if ending == verbDismiss {
-		t.note(func() {
-			if t.resign(); busy {
-				t.Loss = cmp.Or(t.Loss, "the daemon had to be killed at the timeout, and what it had not stored is lost")
-			}
+	t.note(func() {
+		if busy {
+			t.Loss = joinReasons(t.Loss, "the daemon was still busy when its time was up, so closed files that it had not stored may be lost")
+		}
+		if t.Loss != "" {
+			t.log.Error("not everything is stored", "reason", t.Loss)
+		}
+		if ending == verbDismiss {
+			t.resign()
 			t.Ended = true
-		})
-		t.log.Info("the mount has ended")
-	}
+			t.log.Info("the mount has ended")
+		}
+	})
 }
 
 // resign reports that the term is over, and whether it was a failed trial.

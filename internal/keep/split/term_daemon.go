@@ -157,6 +157,9 @@ func (t *term) admit(ctx context.Context, run *daemonRun) error {
 }
 
 func (t *term) attach(ctx context.Context, run *daemonRun, mounted mountedNotice, trial bool) error {
+	if mounted.Unfit != "" {
+		return errors.New(mounted.Unfit)
+	}
 	t.note(func() {
 		if !t.kit.mounted() {
 			t.Options = &mounted.Options
@@ -164,19 +167,23 @@ func (t *term) attach(ctx context.Context, run *daemonRun, mounted mountedNotice
 	})
 	var core *relay.Relay
 	var has string
-	if !t.await(ctx, func() bool { core, has = t.core, t.kit.Mount.Access; return core != nil || run.over() }) || core == nil {
+	var mayWait bool
+	t.await(ctx, func() bool {
+		core, has, mayWait = t.core, t.kit.Mount.Access, t.kit.Established && !t.GaveUp
+		return core != nil || run.over()
+	})
+	if core == nil {
 		return nil
 	}
-	var unfit error
-	if wants := kernelOptions(mounted.Options).Access(); wants != has {
-		unfit = fmt.Errorf("the daemon asks for the mount options %s, and the mount has %s: only a new mount can change them", wants, has)
-	} else if mounted.Stranded != "" {
-		unfit = fmt.Errorf("the old daemon has not uploaded %s, and the new one does not use its cache", mounted.Stranded)
-	}
-	if unfit != nil && trial {
-		return unfit
-	} else if unfit != nil {
-		t.log.Warn("going on with this daemon, for want of another", "reason", unfit)
+	wants := kernelOptions(mounted.Options).Access()
+	switch {
+	case wants != has && trial:
+		return fmt.Errorf("the daemon asks for the mount options %s, and the mount has %s: only a new mount can change them", wants, has)
+	case mounted.Stranded != "" && mayWait:
+		// Even with no fallback in sight: the old pod's relay may only be restarting.
+		return fmt.Errorf("the old daemon has not uploaded %s, and the new one does not use its cache", mounted.Stranded)
+	case wants != has || mounted.Stranded != "":
+		t.log.Warn("going on with this daemon, for want of another", "options", has, "asked", wants, "notUploaded", mounted.Stranded)
 	}
 	core.Attach(relay.Daemon{Run: run.number, Socket: run.socket, Traits: mounted.Traits})
 	t.update(func() { run.socket = nil })

@@ -39,6 +39,12 @@ func (*Child) AwaitCovered(context.Context) bool { return true }
 // AtRisk is empty, since the file system is read-only.
 func (*Child) AtRisk() string { return "" }
 
+// TakeLoss is empty for the same reason.
+func (*Child) TakeLoss() string { return "" }
+
+// Claim has no cache to claim.
+func (*Child) Claim(context.Context, string) (Leftovers, error) { return Leftovers{}, nil }
+
 // Mount starts the daemon with the only descriptor of the mount.
 func (c *Child) Mount(site Site, _ Secret) error {
 	options := fusemount.Options{Flags: unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV, AllowOther: true, DefaultPermissions: true}

@@ -5,7 +5,6 @@
 package fuse
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
@@ -30,12 +29,10 @@ type Site struct {
 	Restrictions mount.Restrictions
 }
 
-// Leftovers is what an ending could not store, or did not dare to delete.
+// Leftovers are files on the node that may be the only copy of something.
 type Leftovers struct {
-	Loss string
-	// Cached are the files that stay in the cache, which is in Folder.
-	Cached []string
 	Folder string
+	Files  []string
 }
 
 // mount returns the descriptor of /dev/fuse and the mount's device number.
@@ -51,9 +48,4 @@ func (s Site) mount(subtype string, options fusemount.Options) (fd int, device u
 	}
 	link.CloseAll(fd)
 	return -1, 0, errors.Join(fmt.Errorf("the new mount at %s is not in the mount table", s.Path), err)
-}
-
-// stillEnding is the error of an ending that goes on.
-func stillEnding(ctx context.Context, what string) error {
-	return volume.Errorf(volume.Busy, "the volume is unmounted, and its daemon is still storing what it holds (%s): %w", what, ctx.Err())
 }

@@ -51,18 +51,23 @@ func (k *Kept) AtRisk() string {
 	return keep.DescribeFiles(files)
 }
 
-// End has the daemon store what it holds, once nothing is mounted.
+// Claim makes the volume's cache that of an attachment, and returns what an earlier one had not uploaded.
+func (k *Kept) Claim(ctx context.Context, attachment string) (left Leftovers, err error) {
+	left.Folder, left.Files, err = split.ClaimCache(ctx, k.folder, attachment)
+	return left, err
+}
+
+// End has the daemon store what it holds, once nothing is mounted. It returns what stays in the cache.
 func (k *Kept) End(ctx context.Context) (Leftovers, error) {
-	loss, err := k.Holder.End(ctx)
-	if err != nil {
-		return Leftovers{}, stillEnding(ctx, cmp.Or(k.Status().Unfinished, "its mount pod has not answered"))
+	if err := k.Holder.End(ctx); err != nil {
+		return Leftovers{}, volume.Errorf(volume.Busy, "the volume is unmounted, and %w: %s", err, cmp.Or(k.Status().Unfinished, "its mount pod has not answered"))
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
 	k.AwaitReleased(ctx)
-	left := Leftovers{Loss: loss, Folder: k.folder.Cache()}
-	if left.Cached, err = split.DropCache(ctx, k.folder); err != nil {
-		left.Cached = append(left.Cached, fmt.Sprintf("whatever could not be listed (%v)", err))
+	files, err := split.DropCache(ctx, k.folder)
+	if err != nil {
+		files = append(files, fmt.Sprintf("whatever could not be listed (%v)", err))
 	}
-	return left, nil
+	return Leftovers{Folder: k.folder.Cache(), Files: files}, nil
 }

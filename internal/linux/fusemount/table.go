@@ -9,6 +9,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/linux/mount"
 )
 
 // Identity tells one mount from another at the same place.
@@ -32,16 +34,16 @@ func (id Identity) Resembles(other Identity) bool {
 
 // At lists the mounts at a canonical path, the visible one first.
 func At(mountpoint string) ([]Identity, error) {
-	mounts, err := mountinfo.GetMounts(func(mount *mountinfo.Info) (bool, bool) {
-		return mount.Mountpoint != mountpoint, false
+	mounts, err := mount.Infos(func(info *mountinfo.Info) (bool, bool) {
+		return info.Mountpoint != mountpoint, false
 	})
 	if err != nil {
-		return nil, fmt.Errorf("read the mount table: %w", err)
+		return nil, err
 	}
 	var stack []Identity
-	for _, mount := range slices.Backward(mounts) {
-		device := unix.Mkdev(uint32(mount.Major), uint32(mount.Minor))
-		stack = append(stack, Identity{ID: mount.ID, Device: device, Type: mount.FSType})
+	for _, info := range slices.Backward(mounts) {
+		device := unix.Mkdev(uint32(info.Major), uint32(info.Minor))
+		stack = append(stack, Identity{ID: info.ID, Device: device, Type: info.FSType})
 	}
 	if len(stack) > 0 {
 		// With no attribute asked for and DONT_SYNC, the kernel sends the mount no request.
@@ -58,8 +60,8 @@ func At(mountpoint string) ([]Identity, error) {
 // Where returns the path of a mount that is known to be alive, if it is in the mount
 // table. The path changes when a folder above it is renamed.
 func Where(id Identity) (path string, found bool) {
-	mounts, err := mountinfo.GetMounts(func(mount *mountinfo.Info) (bool, bool) {
-		return mount.ID != id.ID || unix.Mkdev(uint32(mount.Major), uint32(mount.Minor)) != id.Device, false
+	mounts, err := mount.Infos(func(info *mountinfo.Info) (bool, bool) {
+		return info.ID != id.ID || unix.Mkdev(uint32(info.Major), uint32(info.Minor)) != id.Device, false
 	})
 	if err != nil || len(mounts) == 0 {
 		return "", false

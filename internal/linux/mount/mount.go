@@ -6,8 +6,10 @@
 package mount
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -26,12 +28,34 @@ type Mount struct {
 // Table lists mounts, each after any that it covers.
 type Table []Mount
 
+// Infos is mountinfo.GetMounts, but without each mount's root. Anyone who can rename a folder
+// that is bound elsewhere can make that longer than the library takes a line to be.
+func Infos(filter mountinfo.FilterFunc) ([]*mountinfo.Info, error) {
+	const rootField, longest = 3, 60 << 10
+	text, err := os.ReadFile("/proc/thread-self/mountinfo")
+	var short []byte
+	for line := range bytes.Lines(text) {
+		if fields := bytes.SplitN(line, []byte(" "), rootField+2); len(fields) > rootField {
+			fields[rootField] = []byte("/")
+			line = bytes.Join(fields, []byte(" "))
+		}
+		// No call can name a mount point that is this long.
+		if len(line) <= longest {
+			short = append(short, line...)
+		}
+	}
+	infos, parseErr := mountinfo.GetMountsFromReader(bytes.NewReader(short), filter)
+	if err := errors.Join(err, parseErr); err != nil {
+		return nil, fmt.Errorf("read the mount table: %w", err)
+	}
+	return infos, nil
+}
+
 // Read returns this process's mount table.
 func Read() (Table, error) {
-	// The kernel hands the table out in pieces, and a mount is never left out for another's change.
-	infos, err := mountinfo.GetMounts(nil)
+	infos, err := Infos(nil)
 	if err != nil {
-		return nil, fmt.Errorf("read the mount table: %w", err)
+		return nil, err
 	}
 	// A mount that was put beneath another is listed after it.
 	byID := make(map[int]*mountinfo.Info, len(infos))

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,7 +15,7 @@ import (
 	"github.com/belay-storage/belay/test/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) { os.Exit(harness.Isolate(harness.Config{NoBinary: true}, m.Run)) }
 
 const moveMountBeneath = 0x200
 
@@ -92,5 +93,17 @@ func TestReplaceNeverShowsTheBareFolder(t *testing.T) {
 	}
 	if harness.Check(t, mount.Unmount(target)); top(t, target) != (mount.Mount{}) {
 		t.Fatal("a replaced mount is still there")
+	}
+}
+
+func TestTableIsReadDespiteABoundFolderThatLiesVeryDeep(t *testing.T) {
+	disk, target := folder(t, "deep"), folder(t, "")
+	inner, outer := filepath.Join(disk, strings.Repeat(" ", 250)), filepath.Join(disk, "outer")
+	harness.Check(t, errors.Join(os.Mkdir(inner, 0o700), unix.Mount(inner, target, "", unix.MS_BIND, "")))
+	for range 100 {
+		harness.Check(t, errors.Join(os.Mkdir(outer, 0o700), os.Rename(inner, filepath.Join(outer, filepath.Base(inner))), os.Rename(outer, inner)))
+	}
+	if got := top(t, target).Source; got != "deep" {
+		t.Fatalf("the top mount is %q", got)
 	}
 }

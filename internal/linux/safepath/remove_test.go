@@ -14,7 +14,7 @@ import (
 	"github.com/belay-storage/belay/test/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) { os.Exit(harness.Isolate(harness.Config{NoBinary: true}, m.Run)) }
 
 func precious() harness.Tree {
 	return harness.Tree{"sub/": nil, "sub/file": []byte("text"), "empty/": nil}
