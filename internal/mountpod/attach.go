@@ -57,7 +57,7 @@ func (c *Controller) Attach(ctx context.Context, a Attachment) error {
 	}
 	r := &record{Version: recordVersion, Attachment: a}
 	if d != nil {
-		if _, err := c.secretFor(ctx, a.Source, d); err != nil {
+		if _, err := c.secretFor(ctx, a.Source, d.Secret); err != nil {
 			return err
 		}
 		earlier, err := c.awaitTurn(ctx, a)

@@ -59,7 +59,7 @@ func New(config Config, cluster Cluster, log *slog.Logger, metrics prometheus.Re
 		pods:    cluster.Client.CoreV1().Pods(config.Namespace),
 		created: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "belay_mount_pods_created_total",
-			Help: "Mount pods made, by cause: attached, lost, crashing, profile or relay.",
+			Help: "Mount pods made, by cause: attached, lost, crashing, profile, relay or fallback.",
 		}, []string{"cause"}),
 		recordCache: coreinformers.NewFilteredConfigMapInformer(cluster.Client, config.Namespace, 0, nil, ours),
 		podCache: coreinformers.NewFilteredPodInformer(cluster.Client, config.Namespace, 0,

@@ -290,6 +290,44 @@ func TestAProfileChangeKeepsTheOldPodUntilTheNewIsReady(t *testing.T) {
 	})
 }
 
+func TestAMountThatLosesItsPodDuringABadRollGetsTheDaemonThatWorked(t *testing.T) {
+	inWorld(t, func(w *world) {
+		images := func(pods []*corev1.Pod) (all string) {
+			for _, pod := range pods {
+				all += pod.Spec.Containers[1].Image + " "
+			}
+			return all
+		}
+		w.run()
+		check(w.t, w.attach(on("n1")))
+		w.start(w.want(1, 1)[0], corev1.ConditionTrue)
+		w.setProfile(`{image: typo, cache: {mountPath: /cache}}`)
+		pass(time.Minute)
+		for range 3 {
+			pods := w.want(1, 2)
+			w.start(pods[1], corev1.ConditionFalse)
+			w.lose(pods[0])
+			pass(time.Hour)
+			pods = w.want(1, 3)
+			if got := images(pods); got != "typo daemon:1 typo " {
+				w.t.Fatalf("the pods have %s", got)
+			}
+			w.start(pods[1], corev1.ConditionTrue)
+		}
+		if offers := drain(w.execs); len(offers) == 0 || !strings.Contains(offers[0], "password") {
+			w.t.Error("the old daemon's key is not delivered")
+		}
+		w.setProfile(`{image: "daemon:2", cache: {mountPath: /cache}}`)
+		pass(time.Minute)
+		w.start(w.want(1, 2)[1], corev1.ConditionTrue)
+		w.lose(w.want(1, 1)[0])
+		pass(time.Hour)
+		if got := images(w.want(1, 1)); got != "daemon:2 " {
+			w.t.Errorf("after the repair, the pods have %s", got)
+		}
+	})
+}
+
 func TestAProfileThatCannotTakeOverNeverReachesTheRecord(t *testing.T) {
 	for want, overrides := range map[string]string{
 		"does not exist":        "",
@@ -308,6 +346,7 @@ func TestAProfileThatCannotTakeOverNeverReachesTheRecord(t *testing.T) {
 			})
 			w.run()
 			check(w.t, w.attach(on("n1")))
+			w.start(w.want(1, 1)[0], corev1.ConditionTrue)
 			w.setProfile(overrides)
 			pass(time.Hour)
 			if told := drain(w.events); len(told) != 1 || !strings.Contains(told[0], reasonProfileNotApplied) || !strings.Contains(told[0], want) {

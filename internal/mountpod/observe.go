@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -39,12 +40,17 @@ type podState struct {
 	// terminating pods go on serving until another has taken over, or the volume is unstaged.
 	terminating bool
 	evicted     bool
+	// lastCall is shortly before kubelet kills a terminating pod.
+	lastCall time.Time
 	// obstacle is why kubelet cannot run the pod, if it cannot.
 	obstacle string
 }
 
 // serves says whether the pod has the mount and is going to keep it.
 func (p podState) serves() bool { return p.ready && !p.terminating }
+
+// lasts says whether the pod has processes, or is going to, and has not been told to end.
+func (p podState) lasts() bool { return !p.terminating && p.life != ended }
 
 // observe returns the record's own pods, the oldest first.
 func observe(r *record, pods []*corev1.Pod) []podState {
@@ -65,6 +71,9 @@ func stateOf(pod *corev1.Pod) podState {
 	}
 	// A pod that has lost its annotations counts as the oldest, and as out of date.
 	state.generation, _ = strconv.ParseInt(pod.Annotations[annotationGeneration], 10, 64)
+	if period := pod.DeletionGracePeriodSeconds; state.terminating && period != nil {
+		state.lastCall = pod.DeletionTimestamp.Add(-min(handOver, time.Duration(*period)*time.Second/4))
+	}
 	if pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded {
 		state.life = ended
 		if pod.Status.Reason != "" {

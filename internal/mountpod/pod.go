@@ -29,8 +29,9 @@ const (
 
 	// helperFolder is where libfuse looks for fusermount before it tries PATH.
 	helperFolder = "/usr/bin"
-	// graceMargin lets a pod's consumers end before its daemon's time for uploads begins.
-	graceMargin = 2 * time.Minute
+	// grace comes on top of the time for uploads. A pod ends by itself as soon as it is not
+	// needed, and until then it must outlast its consumers, however long they hold up a drain.
+	grace = 7 * 24 * time.Hour
 )
 
 // Config is what all mount pods have in common.
@@ -48,7 +49,7 @@ type Config struct {
 
 // pod returns the pod of the record's generation.
 func (c Config) pod(r *record) *corev1.Pod {
-	d, folder := r.Daemon, c.StateDir.Folder(r.Volume.Key())
+	d, folder := r.last(), c.StateDir.Folder(r.Volume.Key())
 	// In JSON a dollar sign can be hidden from kubelet's expansion, and still be read from the API as it is.
 	told := corev1.EnvVar{Name: split.PodVariable, Value: strings.ReplaceAll(string(encode(split.Pod{
 		Version: split.PodVersion, Generation: r.Generation,
@@ -95,7 +96,7 @@ func (c Config) pod(r *record) *corev1.Pod {
 			Tolerations:                   []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 			PriorityClassName:             c.PriorityClass,
 			RestartPolicy:                 corev1.RestartPolicyAlways,
-			TerminationGracePeriodSeconds: new(int64(d.UnmountTimeout/time.Second + graceMargin/time.Second)),
+			TerminationGracePeriodSeconds: new(int64(d.UnmountTimeout/time.Second + grace/time.Second)),
 			AutomountServiceAccountToken:  new(false),
 			EnableServiceLinks:            new(false),
 			ImagePullSecrets:              pullSecrets,

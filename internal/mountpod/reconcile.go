@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -85,7 +86,7 @@ func (c *Controller) keep(ctx context.Context, r *record) (again time.Duration, 
 		return 0, heldBack, err
 	}
 	s := c.situation(r, observe(r, pods), wanted)
-	if s.newest().evicted {
+	if slices.ContainsFunc(s.pods, func(pod podState) bool { return pod.evicted }) {
 		node, err := c.cluster.Client.CoreV1().Nodes().Get(ctx, r.Node, metav1.GetOptions{})
 		if err != nil {
 			return 0, heldBack, fmt.Errorf("see whether the node %s is cordoned: %w", r.Node, err)
@@ -93,14 +94,20 @@ func (c *Controller) keep(ctx context.Context, r *record) (again time.Duration, 
 		s.cordoned = node.Spec.Unschedulable
 	}
 	p := s.plan()
+	if p.prove {
+		r.Proven = r.Daemon
+	}
+	if p.forgive {
+		r.Tries = 0
+	}
 	switch {
 	case p.create != "":
 		r = r.next(wanted, s.pods, s.now)
+		r.FellBack = p.create == causeFallback
 		if err = c.updateRecord(ctx, r); err == nil {
 			err = c.createPod(ctx, r, p.create)
 		}
-	case p.forgive:
-		r.Tries = 0
+	case p.prove, p.forgive:
 		err = c.updateRecord(ctx, r)
 	}
 	for _, pod := range p.delete {
@@ -113,17 +120,18 @@ func (c *Controller) keep(ctx context.Context, r *record) (again time.Duration, 
 // The record is what lost pods are made from, so nothing enters it that is known not to work.
 func (c *Controller) revise(ctx context.Context, r *record) (*daemon, error) {
 	d, err := c.resolve(ctx, r.Source)
+	cached := r.Proven != nil && r.Proven.CachePath != "" // A daemon that never worked has nothing to upload.
 	switch {
 	case err != nil:
 		return nil, err
 	case d.revision() == r.Daemon.revision():
 		return d, nil
-	case r.Daemon.CachePath != "" && d.CachePath == "":
+	case cached && d.CachePath == "":
 		return nil, fmt.Errorf("the FuseProfile %s no longer has a cache, which may hold files to upload: the change applies when the volume is next attached", r.Source.Profile)
-	case r.Daemon.CachePath != "" && ownerOf(d.SecurityContext) != ownerOf(r.Daemon.SecurityContext):
+	case cached && ownerOf(d.SecurityContext) != ownerOf(r.Proven.SecurityContext):
 		return nil, fmt.Errorf("the FuseProfile %s has another user or group, who could not use the cache: the change applies when the volume is next attached", r.Source.Profile)
 	}
-	if _, err := c.secretFor(ctx, r.Source, d); err != nil {
+	if _, err := c.secretFor(ctx, r.Source, d.Secret); err != nil {
 		return nil, err
 	}
 	return d, c.tryPod(ctx, *r, d)

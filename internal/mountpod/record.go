@@ -47,7 +47,11 @@ type record struct {
 	Attachment
 	// Daemon is from the last profile that was valid. It is nil unless the source has pods.
 	Daemon *daemon `json:"daemon,omitempty"`
-	// Generation and Made are those of the last pod that was asked for.
+	// Proven is the last daemon that was Ready, if any was.
+	Proven *daemon `json:"proven,omitempty"`
+	// FellBack says that the last pod that was asked for has Proven, and not Daemon.
+	FellBack bool `json:"fellBack,omitempty"`
+	// Generation and Made are those of that pod.
 	Generation int64     `json:"generation,omitempty"`
 	Made       time.Time `json:"made,omitzero"`
 	// Tries counts the pods that were asked for without one becoming Ready.
@@ -71,7 +75,7 @@ func parseRecord(stored *corev1.ConfigMap) (*record, error) {
 	switch {
 	case r.Version > recordVersion:
 		return nil, fmt.Errorf("the ConfigMap %s is from a later release of Belay: upgrade the controller", stored.Name)
-	case err != nil, r.Version != recordVersion, string(r.name()) != stored.Name, r.Source.hasPods() != (r.Daemon != nil):
+	case err != nil, r.Version != recordVersion, string(r.name()) != stored.Name, r.Source.hasPods() != (r.Daemon != nil), r.FellBack && r.Proven == nil:
 		return nil, fmt.Errorf("the ConfigMap %s is damaged, so its mount pod cannot be made again: move the volume's pods off that node", stored.Name)
 	}
 	return r, nil
@@ -89,6 +93,14 @@ func (r *record) configMap() *corev1.ConfigMap {
 	return stored
 }
 
+// last returns the daemon of the last pod that was asked for.
+func (r *record) last() *daemon {
+	if r.FellBack {
+		return r.Proven
+	}
+	return r.Daemon
+}
+
 // next returns the record for one more pod. The clock keeps generations rising when a
 // volume comes back to a node that still remembers the pods of an earlier record.
 func (r record) next(d *daemon, pods []podState, now time.Time) *record {
@@ -96,7 +108,7 @@ func (r record) next(d *daemon, pods []podState, now time.Time) *record {
 	for _, pod := range pods {
 		r.Generation = max(r.Generation, pod.generation+1)
 	}
-	r.Daemon, r.Made = d, now
+	r.Daemon, r.FellBack, r.Made = d, false, now
 	r.Tries++
 	return &r
 }

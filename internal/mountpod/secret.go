@@ -23,12 +23,12 @@ const (
 	execTimeout     = 10 * time.Second
 )
 
-// secretFor returns the values that the daemon gets, and no others.
-func (c *Controller) secretFor(ctx context.Context, source Source, d *daemon) (map[string][]byte, error) {
+// secretFor returns the values of these keys, and no others.
+func (c *Controller) secretFor(ctx context.Context, source Source, keys []split.SecretKey) (map[string][]byte, error) {
 	if source.Secret == (SecretName{}) {
-		if i := slices.IndexFunc(d.Secret, func(key split.SecretKey) bool { return !key.Optional }); i >= 0 {
+		if i := slices.IndexFunc(keys, func(key split.SecretKey) bool { return !key.Optional }); i >= 0 {
 			return nil, invalid("the FuseProfile %s needs a Secret with the key %q, and the volume names none: "+
-				"set nodeStageSecretRef, or csi.storage.k8s.io/node-stage-secret-name and -namespace in the StorageClass", source.Profile, d.Secret[i].Key)
+				"set nodeStageSecretRef, or csi.storage.k8s.io/node-stage-secret-name and -namespace in the StorageClass", source.Profile, keys[i].Key)
 		}
 		return nil, nil
 	}
@@ -39,7 +39,7 @@ func (c *Controller) secretFor(ctx context.Context, source Source, d *daemon) (m
 		return nil, fmt.Errorf("read the Secret %s: %w", source.Secret, err)
 	}
 	values := map[string][]byte{}
-	for _, key := range d.Secret {
+	for _, key := range keys {
 		switch value, found := secret.Data[key.Key]; {
 		case !found && !key.Optional:
 			return nil, volume.Errorf(volume.Refused, "the Secret %s lacks the key %q, which the FuseProfile %s needs: add it", source.Secret, key.Key, source.Profile)
@@ -52,6 +52,19 @@ func (c *Controller) secretFor(ctx context.Context, source Source, d *daemon) (m
 	return values, nil
 }
 
+// secretKeys are those of either daemon that a pod of the record may have. One that is on trial must not hold up the other.
+func (r *record) secretKeys() []split.SecretKey {
+	if r.Proven == nil {
+		return r.Daemon.Secret
+	}
+	keys := slices.Clone(r.Proven.Secret)
+	for _, key := range r.Daemon.Secret {
+		key.Optional = true
+		keys = append(keys, key)
+	}
+	return keys
+}
+
 // delivery is the schedule for one pod that is not Ready. It goes by this process's clock, and not by a node's.
 type delivery struct {
 	pod      types.UID
@@ -62,7 +75,7 @@ type delivery struct {
 // recipient returns the pod through which to reach a node that may have lost the Secret.
 // One that is older than the pod that serves has no need of it.
 func recipient(r *record, pods []podState) (podState, bool) {
-	if r == nil || r.Source.Secret == (SecretName{}) || len(r.Daemon.Secret) == 0 {
+	if r == nil || r.Source.Secret == (SecretName{}) || len(r.secretKeys()) == 0 {
 		return podState{}, false
 	}
 	for _, pod := range slices.Backward(pods) {
@@ -103,7 +116,7 @@ func (c *Controller) deliver(ctx context.Context, name recordName) (again time.D
 }
 
 func (c *Controller) send(ctx context.Context, r *record, pod podState) {
-	values, err := c.secretFor(ctx, r.Source, r.Daemon)
+	values, err := c.secretFor(ctx, r.Source, r.secretKeys())
 	if err != nil {
 		c.tell(ctx, r, true, reasonSecretUnavailable, fmt.Sprintf("The volume %s cannot be mounted again on %s, because %s", r.Source.Name, r.Node, err))
 		return

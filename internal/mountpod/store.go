@@ -106,7 +106,7 @@ func (c *Controller) createPod(ctx context.Context, r *record, why cause) error 
 // tryPod asks whether the API server would take a pod with this daemon.
 func (c *Controller) tryPod(ctx context.Context, r record, d *daemon) error {
 	// A name that is free, and the same at each try: the error repeats it, and only a new error is worth an Event.
-	r.Daemon, r.Generation = d, r.Generation+1
+	r.Daemon, r.FellBack, r.Generation = d, false, r.Generation+1
 	if _, err := c.pods.Create(ctx, c.config.pod(&r), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
 		return podError(&r, err)
 	}
