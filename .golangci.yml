@@ -42,8 +42,8 @@ linters:
     - wastedassign
   settings:
     depguard:
-      # Imports point down the layers: cli, demo, keep, relay, the testbed, the
-      # shared vocabulary, linux. Each rule lists what its layer may import from this module.
+      # Imports point down the layers: cli, demo, the driver, a node's volumes, keep, relay, the
+      # testbed, the shared vocabulary, linux. Each rule lists what its layer may import from this module.
       rules:
         product:
           files: ["**/internal/**", "**/cmd/**", "!$test"]
@@ -59,6 +59,44 @@ linters:
           deny:
             - pkg: github.com/belay-storage/belay/internal/cli
               desc: imports point down
+        sidecar:
+          files: ["**/internal/sidecar/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/belay-storage/belay/internal/kube
+            - github.com/belay-storage/belay/internal/volume
+          deny: &upwards
+            - pkg: github.com/belay-storage/belay
+              desc: imports point down
+        driver:
+          files: ["**/internal/driver/**", "!$test"]
+          deny:
+            - pkg: github.com/belay-storage/belay/internal/cli
+              desc: imports point down
+            - pkg: github.com/belay-storage/belay/internal/sidecar
+              desc: the sidecars reach the driver only through CSI
+        mountpod:
+          files: ["**/internal/mountpod/**", "**/internal/kube/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/belay-storage/belay/api
+            - github.com/belay-storage/belay/internal/kube
+            - github.com/belay-storage/belay/internal/keep
+            - github.com/belay-storage/belay/internal/relay
+            - github.com/belay-storage/belay/internal/report
+            - github.com/belay-storage/belay/internal/volume
+          deny: *upwards
+        node:
+          files: ["**/internal/node/**", "**/internal/kind/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/belay-storage/belay/internal/kind
+            - github.com/belay-storage/belay/internal/keep
+            - github.com/belay-storage/belay/internal/daemons
+            - github.com/belay-storage/belay/internal/report
+            - github.com/belay-storage/belay/internal/volume
+            - github.com/belay-storage/belay/internal/linux
+          deny: *upwards
         keep:
           files: ["**/internal/keep/**", "**/internal/daemons/**", "!$test"]
           list-mode: lax
@@ -67,10 +105,9 @@ linters:
             - github.com/belay-storage/belay/internal/daemons
             - github.com/belay-storage/belay/internal/relay
             - github.com/belay-storage/belay/internal/report
+            - github.com/belay-storage/belay/internal/volume
             - github.com/belay-storage/belay/internal/linux
-          deny: &upwards
-            - pkg: github.com/belay-storage/belay
-              desc: imports point down
+          deny: *upwards
         relay:
           files: ["**/internal/relay/**", "!$test"]
           list-mode: lax
@@ -80,7 +117,7 @@ linters:
             - github.com/belay-storage/belay/internal/linux
           deny: *upwards
         testbed:
-          files: ["**/internal/dummyfs/**", "**/internal/workload/**", "**/internal/report/**", "!$test"]
+          files: ["**/internal/dummyfs/**", "**/internal/workload/**", "**/internal/report/**", "**/internal/volume/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/belay-storage/belay/internal/report
@@ -92,7 +129,7 @@ linters:
           allow: [github.com/belay-storage/belay/internal/linux]
           deny: *upwards
         no-cluster:
-          files: ["**/internal/keep/**", "**/internal/relay/**", "**/internal/linux/**"]
+          files: ["**/internal/node/**", "**/internal/kind/**", "**/internal/keep/**", "**/internal/relay/**", "**/internal/linux/**"]
           deny:
             - pkg: k8s.io
               desc: a kept mount needs no cluster

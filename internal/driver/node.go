@@ -72,6 +72,7 @@ func parseSpec(request stagedRequest) (node.Spec, access, error) {
 		ID:       volume.ID(request.GetVolumeId()),
 		Name:     cmp.Or(request.GetPublishContext()[volume.ContextVolumeName], request.GetVolumeId()),
 		Recovery: recovery, Secret: request.GetPublishContext()[volume.ContextSecret], Staging: request.GetStagingTargetPath(),
+		UID:          request.GetPublishContext()[volume.ContextVolumeUID],
 		Attachment:   request.GetPublishContext()[volume.ContextAttachment],
 		Restrictions: mount.Restrictions{ReadOnly: wanted.readOnly(), NoExec: wanted.has(flagNoExec), NoATime: wanted.has(flagNoATime)},
 	}, wanted, err

@@ -46,7 +46,7 @@ func (c NodeCluster) Notify(event node.Event) {
 	// As kubelet does, name the node in place of its UID: `kubectl describe` looks for that too.
 	about := []corev1.ObjectReference{{Kind: "Node", Name: c.NodeName, UID: types.UID(c.NodeName)}}
 	if event.Volume != "" {
-		about[0] = corev1.ObjectReference{Kind: "PersistentVolume", Name: event.Volume}
+		about[0] = corev1.ObjectReference{Kind: "PersistentVolume", Name: event.Volume, UID: types.UID(event.VolumeUID)}
 	}
 	for _, pod := range event.Pods {
 		about = append(about, corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: types.UID(pod.UID)})

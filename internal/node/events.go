@@ -35,9 +35,9 @@ func (r Reason) Warning() bool { return r != Remounted && r != WaitingForUploads
 type Event struct {
 	Reason  Reason
 	Message string
-	// Volume is the PersistentVolume's name. Without one, the event concerns the node.
-	Volume string
-	Pods   []Pod
+	// Volume and VolumeUID are the PersistentVolume's. Without them, the event concerns the node.
+	Volume, VolumeUID string
+	Pods              []Pod
 }
 
 func (n *Node) announce(event Event) {
@@ -53,7 +53,7 @@ func (n *Node) announce(event Event) {
 func (n *Node) tell(e *entry, reason Reason, message string) {
 	event := Event{Reason: reason, Message: fmt.Sprintf("The volume with the key %s: %s", e.key, message)}
 	if r, _ := n.peek(e); r != nil {
-		event.Volume, event.Message = r.Name, fmt.Sprintf("Volume %s: %s", r.Name, message)
+		event.Volume, event.VolumeUID, event.Message = r.Name, r.UID, fmt.Sprintf("Volume %s: %s", r.Name, message)
 		for _, target := range r.Targets {
 			if target.Pod != (Pod{}) {
 				event.Pods = append(event.Pods, target.Pod)

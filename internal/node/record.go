@@ -16,8 +16,9 @@ import (
 // Spec is what kubelet says of a volume, at stage and at publish alike.
 type Spec struct {
 	ID volume.ID `json:"id"`
-	// Name is the PersistentVolume's, or else the ID.
+	// Name and UID are the PersistentVolume's. Without one, the name is the ID.
 	Name     string          `json:"name"`
+	UID      string          `json:"uid,omitempty"`
 	Recovery volume.Recovery `json:"recovery"`
 	// Attachment differs each time that the volume comes to this node.
 	Attachment string `json:"attachment,omitempty"`

@@ -11,12 +11,8 @@ import (
 	"github.com/belay-storage/belay/internal/volume"
 )
 
-const (
-	// podPatience is how long a stage waits for the mount pod before it says what is amiss.
-	podPatience = 30 * time.Second
-	// endPatience is how long one call waits for uploads. Kubelet gives it two minutes.
-	endPatience = 100 * time.Second
-)
+// patience is how long one call waits for a mount pod or for uploads. Kubelet gives it two minutes.
+const patience = 100 * time.Second
 
 // Stage mounts a volume at its staging path.
 func (n *Node) Stage(ctx context.Context, spec Spec, secret fuse.Secret) (err error) {
@@ -112,7 +108,7 @@ func (n *Node) mount(ctx context.Context, e *entry, secret fuse.Secret) error {
 			return err
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, podPatience)
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if err := e.backing.AwaitDaemon(ctx, secret == nil && spec.Secret != ""); err != nil {
 		return err
@@ -174,7 +170,7 @@ func (n *Node) dismantle(ctx context.Context, e *entry, path string) error {
 }
 
 func (n *Node) end(ctx context.Context, e *entry) error {
-	ctx, cancel := context.WithTimeout(ctx, endPatience)
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	left, err := e.backing.End(ctx)
 	n.reportLoss(e, e.backing)

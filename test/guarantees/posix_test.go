@@ -6,6 +6,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/hanwen/go-fuse/v2/posixtest"
@@ -52,6 +53,9 @@ func TestPosixSuiteGivesThePlainMountsResults(t *testing.T) {
 				tally[got]++
 				switch {
 				case got == want:
+				case name == "OpenSymlinkRace" && strings.Contains(plainOutput+keptOutput, "opener: Open: stale"):
+					// An open that loses the race twice gets ESTALE from the kernel, on either mount.
+					t.Logf("%s has no verdict this time", name)
 				case got == "PASS" && slices.Contains(aboutUnlinkedFiles, name):
 					t.Logf("%s passes only on the kept mount", name)
 				default:

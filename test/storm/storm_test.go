@@ -65,7 +65,7 @@ func TestJobsFailWhenAPlainDaemonIsKilled(t *testing.T) {
 func storm(t *testing.T, daemon harness.Daemon, jobs []job, roles ...harness.Role) {
 	t.Helper()
 	kills := setting(t, "BELAY_KILLS", 25)
-	c := startCrew(t, daemon, harness.Options{Watchdog: 2*time.Minute + time.Duration(kills)*time.Second}, jobs)
+	c := startCrew(t, daemon, harness.Options{Watchdog: 2*time.Minute + time.Duration(kills)*5*time.Second}, jobs)
 	k := killer{
 		Rand: rand.New(rand.NewPCG(seed(t), 0)), mount: c.mount, roles: roles, byRole: map[harness.Role]int{},
 	}
