@@ -131,6 +131,12 @@ const (
 	dummyContent = "Hello world!\n"
 )
 
+// writeFile makes a file at the top of a pod's volume, with its name for content.
+func writeFile(ctx context.Context, pod *corev1.Pod, name string) error {
+	_, err := cluster.Exec(ctx, pod, "sh", "-c", `printf %s "$1" >"$2/$1"`, "-", name, lab.MountPath)
+	return err
+}
+
 func wantFile(t *testing.T, pod *corev1.Pod, path, want string) {
 	t.Helper()
 	if got := must(cluster.Exec(t.Context(), pod, "cat", path))(t); got != want {

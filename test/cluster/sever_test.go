@@ -17,22 +17,31 @@ func TestLosingPluginAndMountPodEndsInRemount(t *testing.T) {
 	node := cluster.N2
 	seize(t, node)
 	tenant := newTenant(t, "sever")
-	rclone, sshfs := newRclone(t, tenant, node), newSSHFS(t, tenant, node)
+	s3 := must(tenant.NewS3(ctx))(t)
+	rclone, sshfs := newRcloneIn(t, tenant, node, s3), newSSHFS(t, tenant, node)
 	volumes := []*busyVolume{rclone, sshfs}
 	for _, v := range volumes {
-		v.addWriter(t, tenant, "early", "")
+		v.addWriter(t, tenant, "top", "")
+		v.addWriter(t, tenant, "sub", "below")
 	}
 	check(t, together(volumes, func(v *busyVolume) error { return v.awaitProgress(ctx) }))
+
+	// This file is closed, and only the cache on the node has it.
+	const closed = "closed"
+	release := s3.HoldUploads()
+	defer release()
+	check(t, writeFile(ctx, rclone.writers[0].Pod, closed))
 
 	crashed, removed := must(sshfs.mountPod(ctx))(t), must(rclone.mountPod(ctx))(t)
 	check(t, node.LosePluginAnd(ctx, []*corev1.Pod{crashed}, []*corev1.Pod{removed}))
 	severed := time.Now()
+	release()
 
 	var early []writer
 	for _, v := range volumes {
 		check(t, cluster.AwaitEvent(ctx, v.writers[0].Pod, "MountSevered"))
 		check(t, cluster.AwaitEvent(ctx, v.writers[0].Pod, "Remounted"))
-		early, v.writers = append(early, v.writers[0]), nil
+		early, v.writers = append(early, v.writers...), nil
 		// A new pod gets the staging path, which must work again.
 		v.addWriter(t, tenant, "late", "")
 	}
@@ -53,4 +62,7 @@ func TestLosingPluginAndMountPodEndsInRemount(t *testing.T) {
 		check(t, cluster.Delete(ctx, w.Pod))
 	}
 	check(t, together(volumes, func(v *busyVolume) error { return v.finish(ctx) }))
+	if stored := must(rclone.store.Read(rclone.Volume, closed))(t); string(stored) != closed {
+		t.Errorf("the server has %q of the file that waited for its upload", stored)
+	}
 }

@@ -96,26 +96,22 @@ func TestReadWriteManyOnTwoNodes(t *testing.T) {
 		lab.App{Name: "two", Node: cluster.N2, Claim: v.Claim}.Pod(),
 		lab.App{Name: "reader", Node: cluster.N1, Claim: v.Claim, ReadOnly: true}.Pod())
 	one, two, reader := pods[0], pods[1], pods[2]
-	write := func(pod *corev1.Pod, name string) error {
-		_, err := cluster.Exec(ctx, pod, "sh", "-c", `printf %s "$1" >"$2/$1"`, "-", name, lab.MountPath)
-		return err
-	}
 
 	step(t, "EachSeesTheOthersWrites", func(t *testing.T) {
-		check(t, errors.Join(write(one, "from-one"), write(two, "from-two")))
+		check(t, errors.Join(writeFile(ctx, one, "from-one"), writeFile(ctx, two, "from-two")))
 		wantFile(t, one, lab.MountPath+"/from-two", "from-two")
 		wantFile(t, two, lab.MountPath+"/from-one", "from-one")
 	})
 	t.Run("ReadOnly", func(t *testing.T) {
 		wantFile(t, reader, lab.MountPath+"/from-one", "from-one")
-		if err := write(reader, "from-reader"); err == nil || !strings.Contains(err.Error(), "Read-only file system") {
+		if err := writeFile(ctx, reader, "from-reader"); err == nil || !strings.Contains(err.Error(), "Read-only file system") {
 			t.Errorf("a write returned %v, want EROFS", err)
 		}
 		// The runtime makes the container's own mount read-only, whatever the driver does.
 		if mount := mountAt(t, cluster.N1, v.TargetPath(reader)); mount == nil || !slices.Contains(strings.Split(mount.Options, ","), "ro") {
 			t.Errorf("the target is not read-only: %+v", mount)
 		}
-		check(t, write(one, "beside-reader"))
+		check(t, writeFile(ctx, one, "beside-reader"))
 	})
 	t.Run("Statistics", func(t *testing.T) {
 		request := &csi.NodeGetVolumeStatsRequest{VolumeId: string(v.ID()), VolumePath: v.TargetPath(one)}
@@ -136,7 +132,7 @@ func TestReadWriteManyOnTwoNodes(t *testing.T) {
 			}
 			return nil
 		}))
-		check(t, write(one, "alone"))
+		check(t, writeFile(ctx, one, "alone"))
 		if stored := must(v.store.Read(v.Volume, "alone"))(t); string(stored) != "alone" {
 			t.Errorf("the server has %q", stored)
 		}

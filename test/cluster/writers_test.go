@@ -29,7 +29,11 @@ type writer struct {
 // newRclone has a volume provisioned in an S3 server.
 func newRclone(t *testing.T, tenant *lab.Tenant, node lab.Node) *busyVolume {
 	t.Helper()
-	store := must(tenant.NewS3(t.Context()))(t)
+	return newRcloneIn(t, tenant, node, must(tenant.NewS3(t.Context()))(t))
+}
+
+func newRcloneIn(t *testing.T, tenant *lab.Tenant, node lab.Node, store *lab.S3) *busyVolume {
+	t.Helper()
 	v := must(tenant.Dynamic(t.Context(), "rclone", store.Source()))(t)
 	return &busyVolume{Volume: v, daemon: "rclone", store: store, node: node}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"os"
 	"path/filepath"
 
 	"google.golang.org/grpc"
@@ -36,7 +37,14 @@ func (c *Cluster) ControllerSocket(ctx context.Context) (string, error) {
 		return "", err
 	}
 	path, err := c.nodeOf(pod).live(container.Init.path("root/dev/shm/csi.sock"))
-	return "unix://" + path, err
+	if err != nil {
+		return "", err
+	}
+	// A controller is Ready before it is the leader, and only the leader listens.
+	return "unix://" + path, Await(ctx, "the controller to lead", func() error {
+		_, err := os.Stat(path)
+		return err
+	})
 }
 
 // StagingPath is where kubelet stages the volume on a node.

@@ -24,6 +24,8 @@ func (t *Tenant) profile(ctx context.Context, example string) (*Profile, error) 
 		return nil, err
 	}
 	typed.Name = t.global(example)
+	// On a busy machine kubelet can take longer to restart a container than callers wait by default.
+	typed.Spec.GiveUp = &metav1.Duration{Duration: Patience}
 	object, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
 	if err != nil {
 		return nil, err

@@ -71,7 +71,7 @@ func (v *Volume) Folder() volume.Folder { return StateDir.Folder(v.ID().Key()) }
 func (v *Volume) selector() string { return volumeLabel + "=" + string(v.ID().Key()) }
 
 // names says whether a mount pod's name is that of one of the volume's.
-func (v *Volume) names(pod string) bool { return strings.Contains(pod, string(v.ID().Key())[:8]) }
+func (v *Volume) names(pod string) bool { return strings.Contains(pod, string(v.ID().Key())) }
 
 // Static makes a PersistentVolume and binds a claim to it.
 func (t *Tenant) Static(ctx context.Context, name string, source Source) (*Volume, error) {
