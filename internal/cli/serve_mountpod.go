@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/keep/split"
 	"github.com/belay-storage/belay/internal/linux/mount"
+	"github.com/belay-storage/belay/internal/linux/proc"
 )
 
 // The controller and the node plugin run these commands, and no person does. Mount pods outlive
@@ -47,6 +48,7 @@ func newContainerCommand(use, short string, run func(context.Context, split.Pod)
 			if err != nil {
 				return err
 			}
+			proc.ShedSoon()
 			return run(ctx, pod)
 		},
 	}

@@ -37,6 +37,7 @@ func Mount(config Config) error {
 		return err
 	}
 	survive(unix.SIGPIPE, unix.SIGHUP)
+	proc.ShedSoon()
 	log, sink := supervise.NewLog(os.Stderr)
 	defer sink.Flush()
 	f := &foreground{log: log, mountpoint: hand.Mountpoint, signals: make(chan os.Signal, 1)}

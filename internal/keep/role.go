@@ -45,6 +45,7 @@ func RunRole(args []string) (handled bool, err error) {
 	}
 	link.CloseAll(roleExecutableFD)
 	survive(unix.SIGPIPE, unix.SIGHUP)
+	proc.ShedSoon()
 	if err := proc.SetName(args[0]); err != nil {
 		return true, err
 	}
