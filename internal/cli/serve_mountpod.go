@@ -21,6 +21,7 @@ import (
 const (
 	standByCommand = "stand-by"
 	measureCommand = "measure"
+	listCommand    = "list"
 )
 
 func newInternalServeCommands() []*cobra.Command {
@@ -33,6 +34,10 @@ func newInternalServeCommands() []*cobra.Command {
 		{
 			Use: measureCommand + " PATH", Short: "Print a file system's usage", Hidden: true, Args: cobra.ExactArgs(1),
 			RunE: func(cmd *cobra.Command, args []string) error { return mount.WriteUsage(cmd.OutOrStdout(), args[0]) },
+		},
+		{
+			Use: listCommand + " PATH", Short: "Say whether listing a folder gives EIO", Hidden: true, Args: cobra.ExactArgs(1),
+			RunE: func(cmd *cobra.Command, args []string) error { return mount.WriteBroken(cmd.OutOrStdout(), args[0]) },
 		},
 	}
 }

@@ -80,6 +80,7 @@ func (o *nodeOptions) run(ctx context.Context, log *slog.Logger) error {
 		Commands: node.Commands{
 			StandBy: []string{"belay", "serve", standByCommand},
 			Measure: []string{"belay", "serve", measureCommand},
+			List:    []string{"belay", "serve", listCommand},
 			Dummyfs: []string{"belay", "dummyfs"},
 		},
 	})

@@ -50,8 +50,9 @@ type Config struct {
 
 // Commands are the command lines with which this program does its side jobs.
 type Commands struct {
-	// StandBy runs split.RunStandBy, Dummyfs the dummy daemon, and Measure mount.WriteUsage.
-	StandBy, Dummyfs, Measure []string
+	// StandBy runs split.RunStandBy, Dummyfs the dummy daemon, Measure mount.WriteUsage
+	// and List mount.WriteBroken.
+	StandBy, Dummyfs, Measure, List []string
 }
 
 // Node holds the volumes of this machine.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/kind/fuse"
+	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/internal/report"
 	"github.com/belay-storage/belay/internal/volume"
 )
@@ -89,14 +90,36 @@ func (n *Node) stageAnew(ctx context.Context, e *entry, next record, secret fuse
 	if err := n.save(e, next); err != nil {
 		return err
 	}
-	err := n.mount(ctx, e, secret)
-	if err == nil {
+	b, err := e.backing, n.mount(ctx, e, secret)
+	if err == nil && !n.broken(ctx, next.Staging) {
 		return n.save(e, next.in(staged))
 	}
-	if undo := n.dismantle(ctx, e, next.Staging); undo != nil {
+	undo := n.dismantle(ctx, e, next.Staging)
+	if err == nil {
+		err = fmt.Errorf("the volume's daemon started, and cannot list the volume: check its parameters and its Secret. It said: %s", b.Status().LastWords)
+	}
+	if undo != nil {
 		return fmt.Errorf("%s; and then: %w", err.Error(), undo)
 	}
 	return volume.Errorf(volume.Refused, "%w", err)
+}
+
+// broken finds out a daemon that mounts whatever its credentials, as rclone does. One that is slow
+// to answer passes: its root may be large.
+func (n *Node) broken(ctx context.Context, path string) bool {
+	const listPatience = 10 * time.Second
+	verdict := make(chan bool, 1)
+	go func() {
+		broken, err := mount.Broken(n.ctx, n.Commands.List, path)
+		verdict <- broken && err == nil
+	}()
+	select {
+	case broken := <-verdict:
+		return broken
+	case <-ctx.Done():
+	case <-time.After(listPatience):
+	}
+	return false
 }
 
 // mount puts a new file system at the staging path of a volume that has no live mount.

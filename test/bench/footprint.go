@@ -11,7 +11,11 @@ import (
 	"github.com/belay-storage/belay/test/harness"
 )
 
-const fewFiles = 100
+const (
+	fewFiles = 100
+	// Belay gives memory back a second after its start, and a second after the last request.
+	settling = 3 * time.Second
+)
 
 func idleCost(cfg settings) error {
 	const span = 3 * time.Second
@@ -29,7 +33,7 @@ func idleCost(cfg settings) error {
 			if err = errors.Join(err, readErr); err != nil {
 				return err
 			}
-			time.Sleep(3 * time.Second) // the relay gives memory back once, a second after the last request
+			time.Sleep(settling)
 			before, beforeErr := own.cpu()
 			time.Sleep(span)
 			after, afterErr := own.cpu()
@@ -58,6 +62,7 @@ func cachedFiles(cfg settings) error {
 }
 
 func cacheFiles(cfg settings, m *harness.Mount, count int) error {
+	time.Sleep(settling)
 	empty, err := belayMemory(m)
 	if err != nil {
 		return err

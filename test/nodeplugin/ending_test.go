@@ -1,6 +1,8 @@
 package nodeplugin
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -137,4 +139,15 @@ func TestFailedStageSaysWhyAndLeavesNothing(t *testing.T) {
 	s.pod.Terminate()
 	s.pod.AwaitExit()
 	s.awaitNoFolder()
+}
+
+func TestDaemonThatMountsWithAWrongPasswordFailsTheStage(t *testing.T) {
+	s := attached(t, harness.Rclone())
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "who are you", http.StatusUnauthorized)
+	}))
+	defer server.Close()
+	s.StartPod(s.store, withFlags("--webdav-url", server.URL), func(pod *split.Pod) { pod.Command[2] = ":webdav:" })
+	s.refused(s.Stage(), codes.FailedPrecondition, "401")
+	s.mountedAt()
 }

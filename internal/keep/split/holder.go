@@ -192,6 +192,7 @@ func (h *Holder) hear(p *peer, now condition) {
 		h.loss = joinReasons(h.loss, now.Loss)
 	}
 	if now.Ended {
+		h.history.lastWords = now.LastWords
 		h.kit.drop()
 	}
 }
@@ -247,9 +248,9 @@ func (h *Holder) current() condition {
 
 // history is what a holder has seen of a mount's outages.
 type history struct {
-	restarts         int
-	pause, lastPause time.Duration
-	lastExit         string
+	restarts            int
+	pause, lastPause    time.Duration
+	lastExit, lastWords string
 	// downSince is zero while a daemon serves.
 	downSince supervise.Instant
 }

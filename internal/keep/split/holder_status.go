@@ -16,6 +16,8 @@ type Status struct {
 	Pause, LastPause time.Duration
 	// LastExit is why the daemon last had to start.
 	LastExit string
+	// LastWords is the end of the daemon's output, once the mount has ended.
+	LastWords string
 
 	UndurableBytes int64
 	// Unprotected and Lost name the files in those conditions.
@@ -29,6 +31,7 @@ func (h *Holder) Status() Status {
 	return view(&h.monitor, func() Status {
 		status := Status{Restarts: h.history.restarts, Pause: h.history.pause, LastPause: h.history.lastPause, LastExit: h.history.lastExit}
 		if !h.kit.Established {
+			status.LastWords = h.history.lastWords
 			return status
 		}
 		current := h.current()

@@ -74,8 +74,8 @@ func (r *launched) run(told context.Context, conn *link.Conn[request, notice], s
 		return endedNotice{Exit: err.Error()}
 	}
 	defer func() {
-		const size = 800 // It goes into Events.
-		said := output.Finish()
+		const size = 800 // It goes into Events, of which kubectl shows one line.
+		said := strings.ReplaceAll(output.Finish(), "\n", " | ")
 		ended.Output = strings.ToValidUTF8(said[max(0, len(said)-size):], "")
 	}()
 	r.update(func() { r.exits = nil })

@@ -66,6 +66,8 @@ type progress struct {
 	Unfinished string `json:"unfinished,omitempty"`
 	// Ended says that the daemon is gone for good.
 	Ended bool `json:"ended,omitempty"`
+	// LastWords is the end of that daemon's output.
+	LastWords string `json:"lastWords,omitempty"`
 	// Loss is what the daemon had not stored when this relay last ended it.
 	Loss string `json:"loss,omitempty"`
 	risk
@@ -163,7 +165,7 @@ type mountedNotice struct {
 type endedNotice struct {
 	// Exit is empty unless the daemon ended, or failed to start, by itself.
 	Exit string `json:"exit,omitempty"`
-	// Output is its last lines, without secrets.
+	// Output is its last lines as one, without secrets.
 	Output string `json:"output,omitempty"`
 	// Busy says that it was killed while it may have been storing data.
 	Busy bool `json:"busy,omitempty"`

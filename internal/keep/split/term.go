@@ -277,9 +277,12 @@ func (t *term) finish(ending verb, unlock func()) {
 		t.note(t.resign)
 		unlock()
 	}
-	busy := run != nil && t.endRun(run, ending, patience).Busy
+	var ended endedNotice
+	if run != nil {
+		ended = t.endRun(run, ending, patience)
+	}
 	t.note(func() {
-		if busy {
+		if ended.Busy {
 			t.Loss = joinReasons(t.Loss, "the daemon was still busy when its time was up, so closed files that it had not stored may be lost")
 		}
 		if t.Loss != "" {
@@ -287,7 +290,7 @@ func (t *term) finish(ending verb, unlock func()) {
 		}
 		if ending == verbDismiss {
 			t.resign()
-			t.Ended = true
+			t.Ended, t.LastWords = true, ended.Output
 			t.log.Info("the mount has ended")
 		}
 	})

@@ -41,7 +41,7 @@ func (t *term) keepDaemon(ctx context.Context) {
 		if servedFor > 0 {
 			delay = func() time.Duration { return backoff.Worked(servedFor) }
 		} else if output != "" {
-			reason += "; it said:\n" + output
+			reason += "; it said: " + output
 		}
 		var final bool
 		t.note(func() {
@@ -62,7 +62,8 @@ func (t *term) keepDaemon(ctx context.Context) {
 func (t *term) runDaemon(ctx context.Context) (servedFor time.Duration, reason, output string) {
 	run, err := t.startRun()
 	if err != nil {
-		return 0, "the daemon's container does not answer: " + err.Error(), ""
+		t.log.Warn("cannot start the daemon", "error", err)
+		return 0, "the daemon's container does not answer", ""
 	}
 	refusal := t.admit(ctx, run)
 	if refusal == nil && t.awaitServing(ctx, run) {
