@@ -69,14 +69,14 @@ func load[T record | ledger](path string, version int) (T, error) {
 
 func (f folder) record() (record, error) { return load[record](f.path(recordName), recordVersion) }
 
-// ReadLedger returns the files that KeepLedger last noted in a folder.
+// ReadLedger returns the files that WriteLedger last noted in a folder.
 func ReadLedger(dir string) ([]relay.FileStatus, error) {
 	last, err := load[ledger](folder(dir).path(ledgerName), ledgerVersion)
 	return last.Files, err
 }
 
-// KeepLedger returns a relay.Config.AtRisk that notes the files in a folder.
-func KeepLedger(dir string, log *slog.Logger) func([]relay.FileStatus) {
+// WriteLedger returns a relay.Config.AtRisk that notes the files in a folder.
+func WriteLedger(dir string, log *slog.Logger) func([]relay.FileStatus) {
 	var writer supervise.Latest
 	var failing bool
 	return func(files []relay.FileStatus) {

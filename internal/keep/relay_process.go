@@ -88,7 +88,7 @@ func runRelay(mountpoint string) error {
 	r, err := relay.New(relay.Config{
 		Device: device, State: os.NewFile(uintptr(fds[1]), "state"), Spill: os.NewFile(uintptr(fds[2]), "spill"),
 		GiveUp: first.Settings.GiveUp, HangTimeout: first.Settings.HangTimeout, Log: log,
-		Events: forwardEvents(holder), AtRisk: KeepLedger(string(first.Folder), log),
+		Events: forwardEvents(holder), AtRisk: WriteLedger(string(first.Folder), log),
 		OpenNotifier: func() (io.WriteCloser, error) { return notifiers(fds[0]) }, Crash: crashHook(),
 	})
 	if err != nil {

@@ -92,11 +92,12 @@ func (n *Node) reportSevered(e *entry, atRisk string) {
 	if atRisk != "" {
 		message += " Recent writes to " + atRisk + " may be lost."
 	}
-	if e.record.Recovery == volume.None {
+	switch r := e.record; {
+	case r.Recovery == volume.None:
 		message += " With recovery: none it stays dead: delete the pods that use it."
-	} else if e.record.Secret != "" {
-		message += " It is mounted again once the controller has delivered the Secret " + e.record.Secret + "."
-	} else {
+	case r.Secret != "":
+		message += " It is mounted again once the controller has delivered the Secret " + r.Secret + "."
+	default:
 		message += " It is being mounted again."
 	}
 	n.tell(e, MountSevered, message)

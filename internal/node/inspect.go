@@ -78,6 +78,10 @@ func (n *Node) Usage(ctx context.Context, id volume.ID, path string) (mount.Usag
 	if e == nil || s.at(path) != alive {
 		return mount.Usage{}, fmt.Errorf("the volume's mount at %s is dead", path)
 	}
+	// A helper that hangs keeps its mount busy, and kubelet asks until the target is gone.
+	if r, _ := n.peek(e); r != nil && s.at(r.Staging) == alive {
+		path = r.Staging
+	}
 	ctx, cancel := context.WithTimeout(ctx, measurePatience)
 	defer cancel()
 	// One at a time, so that a daemon that hangs does not collect helpers.

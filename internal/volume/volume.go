@@ -66,7 +66,7 @@ const (
 	// ContextAttachment differs each time that the volume is attached to a node.
 	ContextAttachment = Driver + "/attachment"
 	// ContextSecret is NAMESPACE/NAME of the Secret that kubelet sends at stage, if there is one.
-	ContextSecret = Driver + "/node-stage-secret" //nolint:gosec // The name of a field.
+	ContextSecret = Driver + "/node-stage-secret"
 )
 
 // Recovery is what becomes of a volume when the node plugin dies.

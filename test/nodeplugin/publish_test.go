@@ -62,7 +62,7 @@ func TestWhatIsNotTheVolumesIsLeftAlone(t *testing.T) {
 }
 
 func TestHungDaemonHoldsUpNeitherThePluginNorItsSuccessor(t *testing.T) {
-	s := inUse(t, harness.Dummyfs(), givingUpAfter(time.Second))
+	s := inUse(t, harness.Dummyfs(), givingUpAfter(15*time.Second))
 	request := &csi.NodeGetVolumeStatsRequest{VolumeId: string(s.ID), VolumePath: s.dir}
 	stats, err := rig.Call(s.Node, csi.NodeClient.NodeGetVolumeStats, request)
 	var disk unix.Statfs_t
@@ -76,8 +76,9 @@ func TestHungDaemonHoldsUpNeitherThePluginNorItsSuccessor(t *testing.T) {
 	}
 	_, err = rig.Call(s.Node, csi.NodeClient.NodeGetVolumeStats, request)
 	s.refused(err, codes.DeadlineExceeded, "does not answer")
-	// The helper that asked has the target open until the relay lets it go.
-	harness.Eventually(t, func() error { return s.Unpublish(s.dir) })
+	s.must(s.Unpublish(s.dir))
 	s.RestartPlugin()
-	s.must(errors.Join(s.Stage(), s.Publish(s.Target("other"), false), s.Unpublish(s.Target("other"))))
+	s.must(errors.Join(s.Stage(), s.Publish(s.dir, false), s.Unpublish(s.dir)))
+	// The helper that asked keeps the staging path busy until the relay lets it go.
+	harness.Eventually(t, s.Unstage)
 }

@@ -65,7 +65,7 @@ func RunLauncher(ctx context.Context, config LauncherConfig) error {
 	if listener == nil {
 		return err
 	}
-	go accept(context.Background(), listener, l.serve)
+	go accept(context.WithoutCancel(ctx), listener, l.serve)
 	<-ctx.Done()
 	l.await(context.Background(), func() bool { return l.connections == 0 })
 	return errors.Join(listener.Close(), os.Remove(socket))

@@ -61,7 +61,7 @@ func RunRelay(ctx context.Context, config RelayConfig) error {
 	p.launcher = &launcherLink{socket: launcherSocket(config.LauncherDir, config.Pod.Generation)}
 	go p.launcher.watch(func(up bool) { p.update(func() { p.launcherUp = up }) })
 	if config.ReadyAddress != "" {
-		go p.signalReadiness(config.ReadyAddress)
+		go p.signalReadiness(context.WithoutCancel(ctx), config.ReadyAddress)
 	}
 	return p.run(ctx)
 }
@@ -207,9 +207,9 @@ func (p *podRelay) condition() condition {
 }
 
 // signalReadiness listens while this pod has a mount that works, or will after a pause.
-func (p *podRelay) signalReadiness(address string) {
+func (p *podRelay) signalReadiness(ctx context.Context, address string) {
 	ready := func() bool { return p.ready && !p.GaveUp }
-	for p.await(context.Background(), ready) {
+	for p.await(ctx, ready) {
 		listener, err := net.Listen("tcp", address)
 		if err != nil {
 			p.log.Error("cannot tell kubelet that this pod is ready", "error", err)
@@ -225,7 +225,7 @@ func (p *podRelay) signalReadiness(address string) {
 				_ = conn.Close()
 			}
 		}()
-		p.await(context.Background(), func() bool { return !ready() })
+		p.await(ctx, func() bool { return !ready() })
 		_ = listener.Close()
 	}
 }

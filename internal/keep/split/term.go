@@ -162,7 +162,7 @@ func (t *term) startCore() error {
 		_ = errors.Join(device.Close(), state.Close(), spill.Close())
 		link.CloseAll(own.fds[kitLock])
 	}
-	ledger := keep.KeepLedger(t.holderDir, t.log)
+	ledger := keep.WriteLedger(t.holderDir, t.log)
 	var core *relay.Relay
 	if err == nil {
 		core, err = relay.New(relay.Config{
