@@ -38,6 +38,7 @@ make_node() {
 		volumePluginDir: /var/lib/flexvolume
 		clusterDNS: [127.0.0.1]
 		cgroupsPerQOS: false
+		featureGates: {InPlacePodVerticalScaling: false} # With no pod cgroups, it can make kubelet panic.
 		enforceNodeAllocatable: []
 		failSwapOn: false
 		oomScoreAdj: 0
