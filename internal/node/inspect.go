@@ -52,10 +52,7 @@ func (n *Node) locate(ctx context.Context, id volume.ID, path string) (scene, st
 	if e := n.find(id.Key()); e != nil {
 		_, b = n.peek(e)
 	}
-	if err := b.awaitRecovery(ctx); err != nil {
-		return scene{}, "", err
-	}
-	s, err := n.observe(id.Key(), b)
+	s, err := n.survey(ctx, id.Key(), b)
 	if err != nil || path == "" && s.mounted() {
 		return s, "", err
 	}

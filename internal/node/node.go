@@ -173,20 +173,6 @@ func (b *backing) wake() {
 	}
 }
 
-// awaitRecovery fails while it is unknown whether the volume's mounts are alive.
-func (b *backing) awaitRecovery(ctx context.Context) error {
-	if b == nil {
-		return nil
-	}
-	select {
-	case <-b.recovered:
-		return nil
-	case <-ctx.Done():
-	case <-time.After(lockPatience):
-	}
-	return volume.Errorf(volume.Busy, "the node plugin has restarted, and the volume's mount pod has not yet handed the mount back")
-}
-
 // closeBacking lets go of a locked entry's file system.
 func (n *Node) closeBacking(e *entry) {
 	if b := e.backing; b != nil {

@@ -71,10 +71,7 @@ func (n *Node) Publish(ctx context.Context, spec Spec, path string, target Targe
 // requireStaged fails unless the volume's live mount is at its staging path. Binding the bare
 // folder would give the pod the node's own disk, and lose whatever it wrote.
 func (n *Node) requireStaged(ctx context.Context, e *entry, spec Spec) (scene, error) {
-	if err := e.backing.awaitRecovery(ctx); err != nil {
-		return scene{}, err
-	}
-	s, err := n.observe(e.key, e.backing)
+	s, err := n.survey(ctx, e.key, e.backing)
 	if err != nil {
 		return scene{}, err
 	}

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -29,6 +30,21 @@ func (n *Node) observe(key volume.Key, b *backing) (scene, error) {
 	// The plugin may see kubelet's folder a second time, through another of its mounts.
 	s.table = slices.DeleteFunc(table, func(m mount.Mount) bool { return !strings.HasPrefix(m.Path, n.KubeletDir+"/") })
 	return s, err
+}
+
+// survey is observe for a caller that must know which mounts are alive. It fails while that is unknown.
+func (n *Node) survey(ctx context.Context, key volume.Key, b *backing) (scene, error) {
+	if !b.isRecovered() {
+		select {
+		case <-b.recovered:
+		case <-ctx.Done():
+		case <-time.After(lockPatience):
+		}
+	}
+	if !b.isRecovered() {
+		return scene{}, volume.Errorf(volume.Busy, "the node plugin has restarted, and the volume's mount pod has not yet handed the mount back")
+	}
+	return n.observe(key, b)
 }
 
 // occupant is what is on top at a path.

@@ -59,10 +59,7 @@ var errDeadForGood = volume.Errorf(volume.Refused,
 
 // adopt gives a locked entry the file system that kubelet describes, and looks at the volume.
 func (n *Node) adopt(ctx context.Context, e *entry, spec Spec) (scene, error) {
-	if err := e.backing.awaitRecovery(ctx); err != nil {
-		return scene{}, err
-	}
-	s, err := n.observe(e.key, e.backing)
+	s, err := n.survey(ctx, e.key, e.backing)
 	if err != nil {
 		return scene{}, err
 	}
@@ -158,10 +155,7 @@ func (n *Node) Unstage(ctx context.Context, id volume.ID, path string) error {
 		return err
 	}
 	defer unlock()
-	if err := e.backing.awaitRecovery(ctx); err != nil {
-		return err
-	}
-	s, err := n.observe(e.key, e.backing)
+	s, err := n.survey(ctx, e.key, e.backing)
 	if err != nil {
 		return err
 	}
