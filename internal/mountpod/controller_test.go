@@ -424,3 +424,19 @@ func TestAVolumeWithoutRecoveryHasARecordAndNoPod(t *testing.T) {
 		wantError(w.t, w.attach(a), volume.Refused, "n1")
 	})
 }
+
+func TestOnlyADetachRemovesARecord(t *testing.T) {
+	inWorld(t, func(w *world) {
+		// The API server keeps an object that has a finalizer.
+		w.client.PrependReactor("delete", "configmaps", func(action clienttesting.Action) (bool, runtime.Object, error) {
+			object, err := w.client.Tracker().Get(action.GetResource(), action.GetNamespace(), string(on("n1").name()))
+			stored, _ := object.(*corev1.ConfigMap)
+			return err == nil && len(stored.Finalizers) > 0, nil, nil
+		})
+		check(w.t, w.attach(on("n1")))
+		check(w.t, w.records.Delete(w.t.Context(), string(on("n1").name()), metav1.DeleteOptions{}))
+		w.want(1, 1)
+		check(w.t, w.Detach(w.t.Context(), "v", "n1"))
+		w.want(0, 0)
+	})
+}
