@@ -1,6 +1,8 @@
 package cluster_test
 
 import (
+	"bytes"
+	"crypto/rand"
 	"maps"
 	"strings"
 	"testing"
@@ -15,8 +17,8 @@ func TestMistakesShowOnThePodAndLeaveNothing(t *testing.T) {
 	ctx := begin(t)
 	node := cluster.N1
 	use(t, node)
-	store := must(newTenant(t, "mistakes").NewSSH(ctx, node))(t)
-	good := store.Source()
+	shared := newTenant(t, "mistakes")
+	good := must(shared.NewSSH(ctx, node))(t).Source()
 	edited := func(edit func(*lab.Source)) lab.Source {
 		source := good
 		source.Attributes, source.Secret = maps.Clone(good.Attributes), maps.Clone(good.Secret)
@@ -68,20 +70,33 @@ func TestMistakesShowOnThePodAndLeaveNothing(t *testing.T) {
 		})
 	}
 
-	// Only the server can tell, so this one gets as far as a mount pod.
-	t.Run("WrongSecretValue", func(t *testing.T) {
-		t.Parallel()
-		tenant := newTenant(t, "mistake")
-		wrong := must(lab.NewKeyPair())(t).Private
-		v := must(tenant.Static(ctx, app.Claim, edited(func(s *lab.Source) { s.Secret["privateKey"] = wrong })))(t)
-		pod := must(tenant.Create(ctx, app.Pod()))(t)
-		check(t, cluster.AwaitEvent(ctx, pod, "FailedMount", "Permission denied"))
-		searchObjects(t, func(where string, data []byte) {
-			if strings.Contains(string(data), strings.Split(wrong, "\n")[1]) {
-				t.Errorf("the key is in %s", where)
+	// Only a server can tell, so these get as far as a mount pod. Left to itself, rclone would mount all the same.
+	wrongKey, wrongID := must(lab.NewKeyPair())(t).Private, rand.Text()
+	s3 := must(shared.NewS3(ctx))(t).Source()
+	s3.Secret["accessKeyID"] = wrongID
+	for _, mistake := range []struct {
+		name          string
+		source        lab.Source
+		cause, secret string
+	}{
+		{"WrongSSHKey", edited(func(s *lab.Source) { s.Secret["privateKey"] = wrongKey }), "Permission denied", strings.Split(wrongKey, "\n")[1]},
+		{"WrongS3Key", s3, "InvalidAccessKeyId", wrongID},
+	} {
+		t.Run(mistake.name, func(t *testing.T) {
+			t.Parallel()
+			tenant := newTenant(t, "mistake")
+			v := must(tenant.Static(ctx, app.Claim, mistake.source))(t)
+			pod := must(tenant.Create(ctx, app.Pod()))(t)
+			check(t, cluster.AwaitEvent(ctx, pod, "FailedMount", mistake.cause))
+			leaked := func(where string, data []byte) {
+				if bytes.Contains(data, []byte(mistake.secret)) {
+					t.Errorf("the key is in %s", where)
+				}
 			}
+			searchObjects(t, leaked)
+			searchLogs(t, leaked)
+			check(t, cluster.Delete(ctx, pod))
+			check(t, v.AwaitNoTrace(ctx))
 		})
-		check(t, cluster.Delete(ctx, pod))
-		check(t, v.AwaitNoTrace(ctx))
-	})
+	}
 }

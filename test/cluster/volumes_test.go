@@ -1,10 +1,12 @@
 package cluster_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -137,6 +139,30 @@ func TestReadWriteManyOnTwoNodes(t *testing.T) {
 			t.Errorf("the server has %q", stored)
 		}
 	})
+}
+
+// Kubelet asks for statistics every minute, and a call that hangs must not pin the pod's mount.
+func TestPodGoesWhileItsDaemonHangs(t *testing.T) {
+	ctx := begin(t)
+	node := cluster.N1
+	use(t, node)
+	tenant := newTenant(t, "hang")
+	v := newRclone(t, tenant, node)
+	pod := ready(t, tenant, lab.App{Name: "idle", Node: node, Claim: v.Claim}.Pod())[0]
+	_, daemon, err := daemonOf(ctx, v, must(v.mountPod(ctx))(t))
+	check(t, err)
+	check(t, node.Signal(ctx, syscall.SIGSTOP, daemon))
+	// The daemon may have been killed by then.
+	t.Cleanup(func() { _ = node.Signal(context.Background(), syscall.SIGCONT, daemon) })
+
+	limited, cancel := context.WithTimeout(ctx, lab.Patience)
+	defer cancel()
+	request := &csi.NodeGetVolumeStatsRequest{VolumeId: string(v.ID()), VolumePath: v.TargetPath(pod)}
+	if stats, err := nodeService(t, node).NodeGetVolumeStats(limited, request); limited.Err() != nil || len(stats.GetUsage()) > 0 {
+		t.Fatalf("the plugin should give up by itself, and returned %v and %v", stats, err)
+	}
+	check(t, cluster.Delete(ctx, pod))
+	check(t, cluster.AwaitGone(ctx, pod))
 }
 
 // An inline volume would let whoever can make a pod choose the profile and its parameters.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -28,6 +29,13 @@ func (t *Tenant) Diagnose(ctx context.Context) string {
 	}
 	t.diagnoseLogs(&out, Namespace, PluginName+"-*")
 	t.diagnoseLogs(&out, Namespace, ControllerName+"-*")
+	for _, node := range t.cluster.Nodes() {
+		// Nothing restarts a kubelet in the lab, and its death would look like the driver's fault.
+		log, _ := os.ReadFile(node.Disk("/var/log/kubelet.log"))
+		if _, trace, found := strings.Cut(string(log), "\npanic: "); found {
+			_, _ = fmt.Fprintf(&out, "==> The kubelet of %s panicked: %.2000s\n", node.Name, trace)
+		}
+	}
 	return out.String()
 }
 

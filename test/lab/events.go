@@ -10,15 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Events returns the Events about an object: a pod's as `kubectl describe` finds them, and a
-// PersistentVolume's as `kubectl events --for` does, because nodes do not know its UID.
+// Events returns the Events about an object, as `kubectl describe` finds them.
 func (c *Cluster) Events(ctx context.Context, about metav1.Object) ([]corev1.Event, error) {
-	identity := "involvedObject.uid=" + string(about.GetUID())
-	if _, ok := about.(*corev1.PersistentVolume); ok {
-		identity = "involvedObject.kind=PersistentVolume"
-	}
 	list, err := c.Client.CoreV1().Events(about.GetNamespace()).List(ctx, metav1.ListOptions{
-		FieldSelector: identity + ",involvedObject.name=" + about.GetName(),
+		FieldSelector: fmt.Sprintf("involvedObject.name=%s,involvedObject.uid=%s", about.GetName(), about.GetUID()),
 	})
 	if err != nil {
 		return nil, err

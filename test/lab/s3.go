@@ -61,7 +61,7 @@ func (t *Tenant) NewS3(ctx context.Context) (*S3, error) {
 func (s *S3) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !strings.Contains(r.Header.Get("Authorization"), "Credential="+s.keyID+"/") {
-			http.Error(w, "<Error><Code>InvalidAccessKeyId</Code></Error>", http.StatusForbidden)
+			http.Error(w, "<Error><Code>InvalidAccessKeyId</Code><Message>No such key ID.</Message></Error>", http.StatusForbidden)
 			return
 		}
 		if r.Method == http.MethodPut {
