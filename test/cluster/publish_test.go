@@ -90,12 +90,12 @@ func TestPublishIsRefused(t *testing.T) {
 		wantRefusal(t, request(earlier), here.Name)
 	})
 	t.Run("ForPodOnOtherNode", func(t *testing.T) {
-		use(t, cluster.N2)
-		elsewhere := lab.App{Name: "elsewhere", Node: cluster.N2}.Pod()
-		elsewhere.Spec.NodeName = cluster.N2.Name
+		// The plugin has only the pod's word for it. On n2, the pod would be in the way of the drain.
+		elsewhere := lab.App{Name: "elsewhere", Node: node}.Pod()
+		elsewhere.Spec.NodeName = "distant-node"
 		elsewhere = must(tenant.Create(ctx, elsewhere))(t)
 		defer func() { check(t, cluster.ForceDelete(ctx, elsewhere)) }()
-		wantRefusal(t, request(elsewhere), cluster.N2.Name)
+		wantRefusal(t, request(elsewhere), elsewhere.Spec.NodeName)
 	})
 	t.Run("FromStagingPathWithNoMount", func(t *testing.T) {
 		r := request(here)
