@@ -4,6 +4,7 @@ package nodeplugin
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -22,7 +23,13 @@ import (
 	"github.com/belay-storage/belay/test/rig"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	// The tests mostly wait, so more may run than there are processors.
+	if err := flag.Set("test.parallel", "4"); err != nil {
+		panic(err)
+	}
+	harness.Main(m)
+}
 
 // scene is a volume on a node of its own.
 type scene struct {
