@@ -23,3 +23,8 @@ func seed(t *testing.T) uint64 {
 	t.Helper()
 	return uint64(setting(t, "BELAY_SEED", 1))
 }
+
+func kills(t *testing.T) int {
+	t.Helper()
+	return setting(t, "BELAY_KILLS", 25)
+}

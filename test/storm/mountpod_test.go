@@ -74,7 +74,7 @@ func (s *podStorm) faults() map[string]func() {
 
 func TestStormOverPluginAndMountPods(t *testing.T) {
 	// Most faults are several kills, and each starts whole containers.
-	daemon, count := harness.SSHFS(), max(20, setting(t, "BELAY_KILLS", 25)/4)
+	daemon, count := harness.SSHFS(), max(20, kills(t)/4)
 	harness.Require(t, "sqlite3")
 	jobs := []job{renamer(true), appender(unix.O_APPEND), sqlite(), overwriter(), unlinker(), lister()}
 	s := &podStorm{Rand: rand.New(rand.NewPCG(seed(t), 0)), store: seededStore(t, daemon, jobs)}

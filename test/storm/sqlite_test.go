@@ -12,7 +12,7 @@ func TestSQLiteCommitsThroughAStorm(t *testing.T) {
 	for _, daemon := range []harness.Daemon{harness.SSHFS(), harness.Bindfs()} {
 		t.Run(daemon.Name, func(t *testing.T) {
 			harness.Require(t, "sqlite3")
-			storm(t, daemon, []job{sqlite()}, harness.RoleDaemon)
+			storm(t, daemon, []job{sqlite()}, kills(t), harness.RoleDaemon)
 		})
 	}
 }

@@ -3,6 +3,7 @@ package storm
 import (
 	"errors"
 	"math/rand/v2"
+	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -15,15 +16,22 @@ import (
 func TestDaemonKillStorm(t *testing.T) {
 	for _, daemon := range harness.Daemons() {
 		t.Run(daemon.Name, func(t *testing.T) {
-			storm(t, daemon, jobsFor(daemon), harness.RoleDaemon)
+			storm(t, daemon, jobsFor(daemon), kills(t), harness.RoleDaemon)
 		})
 	}
 }
 
 // With its default delay, rclone never lives long enough in a storm to start an upload.
+// Nor does it here live long enough for a closed file's journal to go, so each recovery replays
+// all the files so far. A soak is therefore several storms.
 func TestStormDuringRcloneUploads(t *testing.T) {
+	const longest = 100
 	jobs := []job{uploader(), appender(unix.O_APPEND), overwriter()}
-	storm(t, harness.RcloneCached("--vfs-write-back", "10ms"), jobs, harness.RoleDaemon)
+	for left := kills(t); left > 0; left -= longest {
+		t.Run(strconv.Itoa(left)+" kills to go", func(t *testing.T) {
+			storm(t, harness.RcloneCached("--vfs-write-back", "10ms"), jobs, min(left, longest), harness.RoleDaemon)
+		})
+	}
 }
 
 func TestStormOverAllRoles(t *testing.T) {
@@ -31,7 +39,7 @@ func TestStormOverAllRoles(t *testing.T) {
 		t.Run(daemon.Name, func(t *testing.T) {
 			harness.Require(t, "sqlite3")
 			jobs := []job{renamer(true), appender(unix.O_APPEND), sqlite(), overwriter(), unlinker(), lister()}
-			storm(t, daemon, jobs, harness.Roles()...)
+			storm(t, daemon, jobs, kills(t), harness.Roles()...)
 		})
 	}
 }
@@ -41,7 +49,7 @@ func TestJobsPassOnAnUndisturbedPlainMount(t *testing.T) {
 	for _, daemon := range harness.Daemons() {
 		t.Run(daemon.Name, func(t *testing.T) {
 			c := startCrew(t, daemon, harness.Options{Plain: true}, jobsFor(daemon))
-			for range setting(t, "BELAY_KILLS", 25) * 2 {
+			for range kills(t) * 2 {
 				harness.Check(t, c.advance())
 			}
 			c.finish(t)
@@ -62,9 +70,8 @@ func TestJobsFailWhenAPlainDaemonIsKilled(t *testing.T) {
 }
 
 // storm kills processes in the given roles while the jobs run.
-func storm(t *testing.T, daemon harness.Daemon, jobs []job, roles ...harness.Role) {
+func storm(t *testing.T, daemon harness.Daemon, jobs []job, kills int, roles ...harness.Role) {
 	t.Helper()
-	kills := setting(t, "BELAY_KILLS", 25)
 	c := startCrew(t, daemon, harness.Options{Watchdog: 2*time.Minute + time.Duration(kills)*5*time.Second}, jobs)
 	k := killer{
 		Rand: rand.New(rand.NewPCG(seed(t), 0)), mount: c.mount, roles: roles, byRole: map[harness.Role]int{},
