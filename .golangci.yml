@@ -3,8 +3,8 @@ version: "2"
 run:
   timeout: 15m
   tests: true
-  # `make lint` runs a second time with --build-tags crashpoints, so that the
-  # files on both sides of that tag are checked.
+  # `make lint` runs a second time with the tests' build tags, so that the
+  # files on both sides of each are checked.
 
 linters:
   default: standard

@@ -30,12 +30,12 @@ lab-down: ## stop that cluster and delete it
 
 test: packages lint ## lint, vet and run every test with the race detector
 	CGO_ENABLED=0 go vet ./...
-	CGO_ENABLED=0 go vet -tags crashpoints ./internal/keep
+	CGO_ENABLED=0 go vet -tags crashpoints,nodriver ./internal/keep ./internal/cli
 	hack/test.sh
 
-lint: $(GOLANGCI_LINT) ## run golangci-lint, without and with the crash points
+lint: $(GOLANGCI_LINT) ## run golangci-lint, without and with the tests' build tags
 	CGO_ENABLED=0 $(GOLANGCI_LINT) run --allow-serial-runners ./...
-	CGO_ENABLED=0 $(GOLANGCI_LINT) run --allow-serial-runners --build-tags crashpoints ./internal/keep
+	CGO_ENABLED=0 $(GOLANGCI_LINT) run --allow-serial-runners --build-tags crashpoints,nodriver ./internal/keep ./internal/cli
 
 # CI=true turns a skip into a failure: a soak that skipped a daemon proves nothing.
 soak: packages ## kill each daemon 1,000 times under load (needs root)

@@ -82,7 +82,7 @@ The daemon needs no change.`,
 	root.SetVersionTemplate("{{.Version}}\n")
 	addGroup(root, "keep", "Keep a mount:",
 		newMountCommand(), newStatusCommand(), newUpgradeCommand(), newUnmountCommand())
-	addGroup(root, "cluster", "In a cluster:", newServeCommand())
+	addDriver(root)
 	addGroup(root, "testbed", "Try it out:", newDemoCommand(), newDummyfsCommand(), newWorkloadCommand())
 	root.AddCommand(newVersionCommand())
 	return root

@@ -1,3 +1,5 @@
+//go:build !nodriver
+
 package cli
 
 import (
@@ -9,13 +11,17 @@ import (
 	"github.com/spf13/cobra"
 )
 
+func addDriver(root *cobra.Command) { addGroup(root, "cluster", "In a cluster:", newServeCommand()) }
+
 func newServeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run a part of the CSI driver",
 		Long:  "Run a part of the CSI driver. The Helm chart does this for you.",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		Example: `  belay serve controller --namespace belay-system --image belay:1.0
+  belay serve node --node-name "$NODE_NAME"`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(newServeControllerCommand(), newServeNodeCommand())
 	cmd.AddCommand(newInternalServeCommands()...)

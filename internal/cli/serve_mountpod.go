@@ -1,3 +1,5 @@
+//go:build !nodriver
+
 package cli
 
 import (

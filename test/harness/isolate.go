@@ -62,11 +62,13 @@ func (h Helper) Argv(args ...string) []string {
 
 // Config says how Isolate builds belay and which helpers the program holds.
 type Config struct {
-	// Release builds belay as users get it: no crash points and no race detector.
+	// Release builds belay as users get it: with the driver, and no crash points or race detector.
 	Release bool
 	// NoBinary builds no belay, for tests that need only the namespaces.
 	NoBinary bool
-	Helpers  []Helper
+	// Driver builds DriverBinary too.
+	Driver  bool
+	Helpers []Helper
 }
 
 // Isolate calls run inside the private namespaces and returns the exit status for
@@ -141,7 +143,7 @@ func runOuter(cfg Config) (int, error) {
 	}
 	cmd := exec.CommandContext(context.Background(), self, os.Args[1:]...)
 	cmd.Env = append(os.Environ(), envStage+"="+stageInit, envScratch+"="+scratch)
-	if err := build(cfg, filepath.Join(scratch, "belay")); err != nil {
+	if err := buildAll(cfg, scratch); err != nil {
 		cmd.Env = append(cmd.Env, envBuildError+"="+err.Error())
 	}
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
@@ -155,14 +157,22 @@ func runOuter(cfg Config) (int, error) {
 	return cmd.ProcessState.ExitCode(), raceReports(scratch)
 }
 
-func build(cfg Config, binary string) error {
+func buildAll(cfg Config, scratch string) error {
 	if cfg.NoBinary {
 		return errors.New("this run builds no belay")
 	}
+	err := build(cfg, filepath.Join(scratch, "belay"), "crashpoints,nodriver")
+	if err == nil && cfg.Driver {
+		err = build(cfg, filepath.Join(scratch, "belay"+driverSuffix), "crashpoints")
+	}
+	return err
+}
+
+func build(cfg Config, binary, tags string) error {
 	race := !cfg.Release && os.Getenv("BELAY_RACE") == "1"
 	args, cgo := []string{"build", "-buildvcs=false", "-o", binary}, "CGO_ENABLED=0"
 	if !cfg.Release {
-		args = append(args, "-tags", "crashpoints")
+		args = append(args, "-tags", tags)
 	}
 	if race {
 		args, cgo = append(args, "-race"), "CGO_ENABLED=1"
@@ -191,6 +201,14 @@ func Binary() (string, error) {
 		return "", errors.New(text)
 	}
 	return filepath.Join(os.Getenv(envScratch), "belay"), nil
+}
+
+const driverSuffix = "-driver"
+
+// DriverBinary is Binary with the CSI driver in it.
+func DriverBinary() (string, error) {
+	binary, err := Binary()
+	return binary + driverSuffix, err
 }
 
 // Scratch returns a new folder that every user may enter. It is removed after the

@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "4"); err != nil {
 		panic(err)
 	}
-	harness.Main(m)
+	os.Exit(harness.Isolate(harness.Config{Driver: true}, m.Run))
 }
 
 // scene is a volume on a node of its own.

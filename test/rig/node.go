@@ -2,7 +2,7 @@
 // The test plays kubelet and the controller, so it can restart a container without a back-off
 // and bring about moments that a cluster passes through too quickly.
 //
-// It needs harness.Main.
+// It needs harness.Isolate, with Config.Driver.
 package rig
 
 import (
@@ -54,7 +54,7 @@ func NewNode(tb testing.TB) *Node {
 	home, err := harness.Scratch()
 	harness.Check(tb, err)
 	n := &Node{Kubelet: filepath.Join(home, "kubelet"), State: volume.StateDir(filepath.Join(home, "state")), tb: tb, home: home, http: newAddress()}
-	n.binary, err = harness.Binary()
+	n.binary, err = harness.DriverBinary()
 	harness.Check(tb, errors.Join(err, os.MkdirAll(filepath.Join(n.Kubelet, "plugins_registry"), 0o755)))
 
 	// The plugin logs each Event that it sends, and no test here names a pod.

@@ -5,12 +5,13 @@
 package storm
 
 import (
+	"os"
 	"testing"
 
 	"github.com/belay-storage/belay/test/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) { os.Exit(harness.Isolate(harness.Config{Driver: true}, m.Run)) }
 
 func setting(t *testing.T, name string, fallback int) int {
 	t.Helper()
