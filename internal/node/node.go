@@ -143,6 +143,18 @@ func (n *Node) lock(ctx context.Context, key volume.Key) (*entry, func(), error)
 	return nil, nil, volume.Errorf(volume.Busy, "another operation on the volume is under way")
 }
 
+// lockAt is lock for a call of kubelet's. It first resolves the call's paths, in place.
+func (n *Node) lockAt(ctx context.Context, id volume.ID, paths ...*string) (*entry, func(), error) {
+	for _, path := range paths {
+		resolved, err := n.resolve(*path)
+		if err != nil {
+			return nil, nil, err
+		}
+		*path = resolved
+	}
+	return n.lock(ctx, id.Key())
+}
+
 // open gives a locked entry a file system, and starts to tend it.
 func (n *Node) open(e *entry, recovery volume.Recovery) error {
 	b := &backing{kept: recovery == volume.Survive, recovered: make(chan struct{}), changed: make(chan struct{}, 1)}

@@ -15,21 +15,15 @@ import (
 )
 
 // Publish binds a staged volume to a pod's path.
-func (n *Node) Publish(ctx context.Context, spec Spec, path string, target Target) (err error) {
-	if spec.Staging, err = n.resolve(spec.Staging); err != nil {
-		return err
-	}
-	if path, err = n.resolve(path); err != nil {
-		return err
-	}
-	if path == spec.Staging {
-		return volume.Errorf(volume.Invalid, "the target is the staging path")
-	}
-	e, unlock, err := n.lock(ctx, spec.ID.Key())
+func (n *Node) Publish(ctx context.Context, spec Spec, path string, target Target) error {
+	e, unlock, err := n.lockAt(ctx, spec.ID, &spec.Staging, &path)
 	if err != nil {
 		return err
 	}
 	defer unlock()
+	if path == spec.Staging {
+		return volume.Errorf(volume.Invalid, "the target is the staging path")
+	}
 	s, err := n.requireStaged(ctx, e, spec)
 	if err != nil {
 		return err
@@ -122,11 +116,7 @@ func (s scene) admit(r record, path string, target Target) error {
 
 // Unpublish removes a pod's mount of a volume, and the empty folder under it.
 func (n *Node) Unpublish(ctx context.Context, id volume.ID, path string) error {
-	path, err := n.resolve(path)
-	if err != nil {
-		return err
-	}
-	e, unlock, err := n.lock(ctx, id.Key())
+	e, unlock, err := n.lockAt(ctx, id, &path)
 	if err != nil {
 		return err
 	}

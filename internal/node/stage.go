@@ -16,11 +16,8 @@ import (
 const patience = 100 * time.Second
 
 // Stage mounts a volume at its staging path.
-func (n *Node) Stage(ctx context.Context, spec Spec, secret fuse.Secret) (err error) {
-	if spec.Staging, err = n.resolve(spec.Staging); err != nil {
-		return err
-	}
-	e, unlock, err := n.lock(ctx, spec.ID.Key())
+func (n *Node) Stage(ctx context.Context, spec Spec, secret fuse.Secret) error {
+	e, unlock, err := n.lockAt(ctx, spec.ID, &spec.Staging)
 	if err != nil {
 		return err
 	}
@@ -146,11 +143,7 @@ func (n *Node) mount(ctx context.Context, e *entry, secret fuse.Secret) error {
 
 // Unstage unmounts a volume, and returns once its daemon has stored what it held.
 func (n *Node) Unstage(ctx context.Context, id volume.ID, path string) error {
-	path, err := n.resolve(path)
-	if err != nil {
-		return err
-	}
-	e, unlock, err := n.lock(ctx, id.Key())
+	e, unlock, err := n.lockAt(ctx, id, &path)
 	if err != nil {
 		return err
 	}
