@@ -8,6 +8,7 @@
 #   LAB_CRASHPOINTS  if set, Belay's image can be told to crash at a named step
 #   LAB_FENCE        if set, the guard gets the lab's fence agent, which powers nodes off
 #   LAB_NO_CHART     if set, the lab gets the images, the pool and the classes, and no release
+#   LAB_BUILT        if set, nothing is built: bin/belay and bin/images are used as they are
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -26,10 +27,10 @@ source hack/lab/build.sh
 trap wait EXIT
 
 # The compiler wants the processor and the rest mostly waits, so they overlap well.
-build &
+[[ -n ${LAB_BUILT:-} ]] || build &
 build=$!
 $lab deps
-make --no-print-directory lab-images DAEMONS="${LAB_DAEMONS-rclone sshfs}" &
+[[ -n ${LAB_BUILT:-} ]] || make --no-print-directory lab-images DAEMONS="${LAB_DAEMONS-rclone sshfs}" &
 daemons=$!
 $lab exec cp true 2>/dev/null || $lab up "${LAB_NODES:-2}"
 wait $daemons
@@ -60,7 +61,7 @@ $lab helm upgrade --install belay charts/belay --namespace $NAMESPACE --create-n
 
 # With no node, no pod can start.
 [[ $(<"$dir/node-count") != 0 ]] || exit 0
-if ! $lab kubectl --namespace $NAMESPACE rollout status --timeout=5m daemonset,deployment -l app.kubernetes.io/name=belay; then
+if ! $lab kubectl --namespace $NAMESPACE rollout status --timeout=$((5 * ${LAB_PATIENCE:-1}))m daemonset,deployment -l app.kubernetes.io/name=belay; then
 	$lab kubectl --namespace $NAMESPACE get pods -o wide >&2
 	$lab kubectl --namespace $NAMESPACE logs --prefix --tail=20 -l 'app.kubernetes.io/name=belay, app.kubernetes.io/component!=mount' >&2
 	exit 1

@@ -24,6 +24,7 @@
 #   LAB_BIN        Kubernetes, etcd, helm and containerd (default /opt/k8s/bin)
 #   LAB_SHARED     for up: a folder to use as /shared, which other labs may use too; down leaves it
 #   LAB_IMPATIENT  for up: if set, containers restart after 1 s, and a node is missed after 20 s
+#   LAB_PATIENCE   how many times longer to wait for things to start or stop (default 1)
 set -euo pipefail
 
 LAB_DIR=$(realpath -m "${LAB_DIR:-/var/tmp/k8s-lab}")
@@ -32,10 +33,6 @@ SELF=$(realpath "${BASH_SOURCE[0]}")
 CP_IP=10.77.0.1
 SERVICES=10.79.0.0/24
 MACHINE_PATH=/opt/belay:/opt/bin:/usr/sbin:/usr/bin
-CGROUP=k8s-lab-$(cksum <<<"$LAB_DIR" | cut -d' ' -f1)
-# "memory" is left out on purpose: the cluster stays in the caller's memory
-# cgroup, under the caller's limit, and creates nothing there.
-CONTROLLERS=(cpu cpuacct cpuset devices freezer blkio pids)
 
 die() { echo "lab.sh: $*" >&2; exit 1; }
 usage() { sed -n '2,/^set /s/^# \?//p' "$SELF" >&2; exit 2; }
@@ -45,7 +42,9 @@ ip_of() { if [[ $1 == cp ]]; then echo $CP_IP; else echo "10.77.0.$((10 + ${1#n}
 need_node() { [[ ${1:-} =~ ^n[0-9]+$ && -d $(disk "$1") ]] || die "no such node: ${1:-}"; }
 need_root() { [[ $EUID == 0 ]] || die "this needs root"; }
 
-for part in processes machines loops credentials control-plane stale fence-agent drills nodes images cluster deps; do
+[[ ${LAB_PATIENCE:=1} =~ ^[1-9][0-9]*$ ]] || die "LAB_PATIENCE must be a whole number from 1"
+
+for part in cgroups processes machines loops credentials control-plane stale fence-agent drills nodes images cluster deps; do
 	# shellcheck source=/dev/null
 	source "${SELF%.sh}/$part.sh"
 done

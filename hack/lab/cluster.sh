@@ -10,7 +10,7 @@ up() {
 	local count=${1:-2} node jobs
 	[[ $count =~ ^[0-9]$ ]] || die "the node count must be 0 to 9"
 	has_deps || die "some of the lab's programs are missing: run $0 deps"
-	[[ -e /sys/fs/cgroup/cpuset/tasks ]] || die "the lab needs cgroup v1 or hybrid: boot with systemd.unified_cgroup_hierarchy=0"
+	need_cgroups
 	[[ -z $(ls -A "$LAB_DIR" 2>/dev/null) ]] || die "$LAB_DIR is not empty: run down first"
 	mkdir -p "$LAB_DIR"
 	chmod 700 "$LAB_DIR"

@@ -19,26 +19,6 @@ make_disk() {
 	cp "$LAB_DIR/pki/ca.crt" "$root/etc/lab/"
 }
 
-make_cgroups() {
-	local c dir
-	for c in "${CONTROLLERS[@]}"; do mkdir -p "/sys/fs/cgroup/$c/$CGROUP/$1"; done
-	# By default a whole cluster would weigh as much as one process beside it.
-	echo 8192 >"/sys/fs/cgroup/cpu/$CGROUP/cpu.shares"
-	# A new cpuset takes no process until it has been given CPUs and memory nodes.
-	for dir in "/sys/fs/cgroup/cpuset/$CGROUP"{,"/$1"}; do
-		cat "$dir/../cpuset.cpus" >"$dir/cpuset.cpus"
-		cat "$dir/../cpuset.mems" >"$dir/cpuset.mems"
-	done
-}
-
-remove_cgroups() {
-	local c
-	for c in "${CONTROLLERS[@]}"; do
-		[[ ! -d /sys/fs/cgroup/$c/$CGROUP/$1 ]] ||
-			find "/sys/fs/cgroup/$c/$CGROUP/$1" -depth -type d -exec rmdir {} + || return
-	done
-}
-
 # fake_sysctl NAME VALUE covers a host-wide setting with a plain file.
 fake_sysctl() {
 	echo "$2" >"run/sysctl.${1//\//.}"
@@ -47,7 +27,7 @@ fake_sysctl() {
 
 # PID 1 of a machine: builds its mounts, moves into them, then reaps orphans.
 machine_init() {
-	local name=$1 root pid spec c i
+	local name=$1 root pid spec i
 	[[ $$ == 1 ]] || die "_init is internal"
 	root=$(disk "$name")
 	read -r pid _ </proc/self/stat # still the host's /proc, so the host's pid
@@ -66,12 +46,7 @@ machine_init() {
 	mount -t proc proc proc
 	mount -t sysfs -o ro sysfs sys
 	mount -t fusectl fusectl sys/fs/fuse/connections
-	mount -t tmpfs -o mode=755 tmpfs sys/fs/cgroup
-	mkdir sys/fs/cgroup/memory
-	for c in "${CONTROLLERS[@]}"; do
-		mkdir "sys/fs/cgroup/$c"
-		mount -t cgroup -o "$c" cgroup "sys/fs/cgroup/$c"
-	done
+	mount_cgroups sys/fs/cgroup
 
 	# A /dev of its own keeps the host's disks out of privileged pods.
 	mount -t tmpfs -o mode=755 tmpfs dev
@@ -115,11 +90,12 @@ boot() {
 	local name=$1 peer
 	make_cgroups "$name"
 	(
-		join_cgroups "$name"
+		join_cgroups "$name" top
 		LAB_DIR=$LAB_DIR LAB_BIN=$LAB_BIN exec setsid -f \
 			unshare --net --mount --pid --uts --ipc --cgroup --fork bash "$SELF" _init "$name"
 	) </dev/null >>"$(disk "$name")/var/log/init.log" 2>&1
 	wait_for 60 "$name to boot" is_booted "$name"
+	! has_cgroup_v2 || wait_for 30 "the cgroup of $name to take controllers" vacate_top_cgroup "$name"
 
 	on_net switch ip link add "$name" type veth peer name eth0 netns "$(pid_of "$name")"
 	on_net switch ip link set dev "$name" master br0 up

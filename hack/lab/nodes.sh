@@ -2,20 +2,21 @@
 # A node's containerd, kubelet and kube-proxy.
 
 make_node() {
-	local name=$1 etc
+	local name=$1 etc pod_cgroups=false no_limits=true
+	! has_cgroup_v2 || pod_cgroups=true no_limits=false
 	etc=$(disk "$name")/etc
 	make_disk "$name"
 	cert "$name" kubelet "/O=system:nodes/CN=system:node:$name" "IP:$(ip_of "$name")"
 	cert "$name" proxy /CN=system:kube-proxy
 
 	# restrict_oom_score_adj: lowering the score needs CAP_SYS_RESOURCE.
-	# disable_cgroup: resource limits need the memory controller.
+	# disable_cgroup: resource limits need the memory controller, which the lab has only on cgroup v2.
 	cat >"$etc/lab/containerd.toml" <<-END
 		version = 2
 		[plugins."io.containerd.grpc.v1.cri"]
 		sandbox_image = "pause:lab"
 		restrict_oom_score_adj = true
-		disable_cgroup = true
+		disable_cgroup = $no_limits
 		disable_apparmor = true
 		[plugins."io.containerd.grpc.v1.cri".cni]
 		bin_dir = "/opt/bin/cni"
@@ -37,7 +38,7 @@ make_node() {
 		containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 		volumePluginDir: /var/lib/flexvolume
 		clusterDNS: [127.0.0.1]
-		cgroupsPerQOS: false
+		cgroupsPerQOS: $pod_cgroups
 		featureGates:
 		  InPlacePodVerticalScaling: false # With no pod cgroups, it can make kubelet panic.
 		  KubeletCrashLoopBackOffMax: true
@@ -67,15 +68,17 @@ start_kubelet() {
 		stale_config "$(disk "$1")/etc/lab/kubelet.conf"
 	fi
 	! has_kubelet "$1" || die "kubelet is already running on $1"
-	# kubelet refuses to start without a memory controller, while runc would
+	# On cgroup v1, kubelet refuses to start without a memory controller, while runc would
 	# write to one. So only kubelet gets it, read-only; all its other mounts
 	# still propagate to and from the node.
 	daemon "$1" kubelet-unit sh -c 'while :; do "$@" >>/var/log/kubelet.log 2>&1; sleep 1; done' - \
 		unshare --mount --propagation unchanged sh -ec '
 		echo $$ >/run/kubelet.pid
-		mount --make-private /sys/fs/cgroup
-		mount -t cgroup -o memory cgroup /sys/fs/cgroup/memory
-		mount -o remount,bind,ro /sys/fs/cgroup/memory
+		if [ -d /sys/fs/cgroup/memory ]; then
+			mount --make-private /sys/fs/cgroup
+			mount -t cgroup -o memory cgroup /sys/fs/cgroup/memory
+			mount -o remount,bind,ro /sys/fs/cgroup/memory
+		fi
 		exec "$@"' - \
 		kubelet --config=/etc/lab/kubelet.yaml --kubeconfig=/etc/lab/$config --node-ip="$(ip_of "$1")" \
 		--node-labels=belay.dev/drill=true -v=2

@@ -3,7 +3,7 @@
 
 # wait_for SECONDS WHAT CMD... tries every POLL seconds. A start of kubectl is too dear for the default.
 wait_for() {
-	local deadline=$((SECONDS + $1)) what=$2
+	local deadline=$((SECONDS + $1 * LAB_PATIENCE)) what=$2
 	shift 2
 	until "$@" >/dev/null 2>&1; do
 		((SECONDS < deadline)) || die "timed out waiting for $what"
@@ -36,11 +36,6 @@ halt() {
 		wait_for 60 "$1 to stop" is_off "$1"
 	fi
 	rm -f "$LAB_DIR/pids/$1"
-}
-
-join_cgroups() {
-	local c
-	for c in "${CONTROLLERS[@]}"; do echo $BASHPID >"/sys/fs/cgroup/$c/$CGROUP/$1/cgroup.procs"; done
 }
 
 # inside MACHINE CMD...

@@ -36,8 +36,8 @@ func Missing() string {
 	if os.Geteuid() != 0 {
 		return "root"
 	}
-	if _, err := os.Stat("/sys/fs/cgroup/cpuset/tasks"); err != nil {
-		return "cgroup v1"
+	if lack := missingCgroups(); lack != "" {
+		return lack
 	}
 	if exec.Command("unshare", "--net", "--mount", "--pid", "--fork", "true").Run() != nil {
 		return "the right to make namespaces"
