@@ -63,6 +63,15 @@ func defaultStateDirs() []string {
 	return []string{last}
 }
 
+// candidateStateDirs lists the state folders that a new mount may get. An empty stateDir means the default.
+func candidateStateDirs(stateDir string) ([]string, error) {
+	if stateDir == "" {
+		return defaultStateDirs(), nil
+	}
+	dir, err := fusemount.Canonical(stateDir)
+	return []string{dir}, err
+}
+
 // checkStateDir refuses a folder in which another user could replace a mount's folder: the
 // daemon runs programs from there. A default one must be no link, as anybody may make one in /tmp.
 func checkStateDir(dir string) error {
@@ -101,13 +110,9 @@ func makeStateDir(dir, mountpoint string) error {
 
 // chooseFolder returns where a new mount's state goes. An empty stateDir means the default.
 func chooseFolder(stateDir, mountpoint string) (folder, error) {
-	dirs := defaultStateDirs()
-	if stateDir != "" {
-		dir, err := fusemount.Canonical(stateDir)
-		if err != nil {
-			return "", err
-		}
-		dirs = []string{dir}
+	dirs, err := candidateStateDirs(stateDir)
+	if err != nil {
+		return "", err
 	}
 	var failures error
 	for _, dir := range dirs {
@@ -210,16 +215,18 @@ func (f folder) listen(lock int) (int, error) {
 	return fd, nil
 }
 
-// openSpill returns a file without a name. Not every file system has O_TMPFILE.
-func (f folder) openSpill() (int, error) {
-	fd, err := unix.Open(f.path(spillName), unix.O_RDWR|unix.O_CREAT|unix.O_TRUNC|unix.O_CLOEXEC, 0o600)
+// OpenSpill makes the journal's spill file, which has no name. Not every file system has O_TMPFILE.
+func OpenSpill(dir string) (int, error) {
+	path := filepath.Join(dir, spillName)
+	_ = unix.Unlink(path) // Creating it reports a name that is still there.
+	fd, err := unix.Open(path, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if err == nil {
-		if err = f.unlink(spillName); err == nil {
+		if err = unix.Unlink(path); err == nil {
 			return fd, nil
 		}
 		link.CloseAll(fd)
 	}
-	return -1, fmt.Errorf("make the journal's spill file in %s: %w", f, err)
+	return -1, fmt.Errorf("make the journal's spill file in %s: %w", dir, err)
 }
 
 // advertise lets other commands find a folder that lies outside the default state folder.

@@ -8,8 +8,6 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/belay-storage/belay/internal/linux/fusemount"
 )
 
 // Recorded returns the mount points that have a record, whether they are alive or dead.
@@ -27,13 +25,9 @@ func (c Client) Recorded() (mountpoints []string) {
 // path that exists. It makes nothing. The error is about those that were refused, and may come
 // with a folder.
 func (c Client) NextStateDir() (dir, existing string, refused error) {
-	dirs := defaultStateDirs()
-	if c.StateDir != "" {
-		given, err := fusemount.Canonical(c.StateDir)
-		if err != nil {
-			return "", "", err
-		}
-		dirs = []string{given}
+	dirs, err := candidateStateDirs(c.StateDir)
+	if err != nil {
+		return "", "", err
 	}
 	for _, dir := range dirs {
 		existing := dir

@@ -132,7 +132,7 @@ func openDescriptors(hand handover, lock int) ([]int, error) {
 	files.state, failures[0] = link.Unwrap(state)
 	files.executable, failures[1] = openExecutable()
 	files.workdir, failures[2] = openWorkdir()
-	files.spill, failures[3] = hand.Folder.openSpill()
+	files.spill, failures[3] = OpenSpill(string(hand.Folder))
 	files.listener, failures[4] = hand.Folder.listen(lock)
 	return files.list(), errors.Join(failures[:]...)
 }

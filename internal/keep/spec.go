@@ -31,6 +31,16 @@ type Settings struct {
 	Journal      relay.Limits  `json:"journal"`
 }
 
+// PausePatience bounds the wait for requests in the daemon's hands. One may be a lock that
+// never comes, or the daemon may hang; recovery settles those as after a crash.
+func (s Settings) PausePatience() time.Duration { return min(3*time.Second, s.GiveUp/4) }
+
+// TrialPatience bounds a new daemon's start. It leaves the old one time to come back before
+// waiting callers give up.
+func (s Settings) TrialPatience() time.Duration {
+	return min(s.StartTimeout, max(s.GiveUp/2, relayPatience))
+}
+
 // verbatim is a string that JSON keeps whole even if it is not UTF-8.
 type verbatim string
 

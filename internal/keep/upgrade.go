@@ -18,9 +18,6 @@ import (
 )
 
 const (
-	// pausePatience bounds the wait for requests in the daemon's hands. One may be a lock that
-	// never comes, or the daemon may hang; recovery settles those as after a crash.
-	pausePatience = 3 * time.Second
 	// retireGrace is how long the old daemon has to exit by itself.
 	retireGrace = 100 * time.Millisecond
 	// retireQuiet is how long an unknown one must move no bytes to count as finished.
@@ -119,7 +116,7 @@ func (h *holder) quiesce() error {
 		}
 	})
 	began := supervise.Now()
-	h.await(min(pausePatience, h.settings.GiveUp/4), func() bool { return run == nil || run != h.relay || run.paused })
+	h.await(h.settings.PausePatience(), func() bool { return run == nil || run != h.relay || run.paused })
 	status, err := run.status()
 	exposed := slices.DeleteFunc(status.Files, func(file relay.FileStatus) bool { return file.Protection != relay.Unprotected })
 	if len(exposed) > 0 {
@@ -159,7 +156,7 @@ func (h *holder) replace(propose func() (handover, []int)) error {
 		h.duty, h.hand.LastExit, h.relayDue, h.daemonDue = keepBoth, "failed upgrade", true, true
 		h.outwait(stragglers)
 	})
-	h.await(h.trialPatience(), func() bool { return h.daemon != nil && h.daemon.stage == stageServing })
+	h.await(h.settings.TrialPatience(), func() bool { return h.daemon != nil && h.daemon.stage == stageServing })
 	return err
 }
 
@@ -179,11 +176,6 @@ func (h *holder) retireDaemon() {
 	}
 }
 
-// trialPatience leaves the old daemon time to come back before waiting callers give up.
-func (h *holder) trialPatience() time.Duration {
-	return min(h.settings.StartTimeout, max(h.settings.GiveUp/2, relayPatience))
-}
-
 // try runs a holder on trial, and passes it on to the foreground if it comes to serve.
 func (h *holder) try(hand handover, fds []int) error {
 	text, err := json.Marshal(hand)
@@ -195,12 +187,12 @@ func (h *holder) try(hand handover, fds []int) error {
 		return err
 	}
 	defer conn.Close()
-	conn.SetDeadline(time.Now().Add(h.trialPatience()))
+	conn.SetDeadline(time.Now().Add(h.settings.TrialPatience()))
 	news, theirs, err := conn.Receive()
 	defer link.CloseAll(theirs...)
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return fmt.Errorf("the new daemon did not serve within %v", h.trialPatience())
+		return fmt.Errorf("the new daemon did not serve within %v", h.settings.TrialPatience())
 	case err != nil:
 		return fmt.Errorf("the new holder died: %w", err)
 	case news.Kind != bulletinHandover:

@@ -22,7 +22,6 @@ const (
 	holderSocket  = "holder.sock"
 	kitLockName   = "kit.lock"
 	relayLockName = "relay.lock"
-	spillName     = "spill"
 	// attachmentName holds the name of the attachment that last used the cache.
 	attachmentName = "attachment"
 )

@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -74,26 +73,12 @@ func newKit(dir string, lock int, settings keep.Settings, secret Secret) (kit, e
 		made.fds[kitState], err = link.Unwrap(state)
 	}
 	if err == nil {
-		made.fds[kitSpill], err = openSpill(dir)
+		made.fds[kitSpill], err = keep.OpenSpill(dir)
 	}
 	if err != nil {
 		made.drop()
 	}
 	return made, err
-}
-
-// openSpill makes a file without a name: only the kit has the key to what is in it.
-func openSpill(dir string) (int, error) {
-	path := filepath.Join(dir, spillName)
-	_ = unix.Unlink(path) // Creating it reports a name that is still there.
-	fd, err := unix.Open(path, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
-	if err == nil {
-		if err = unix.Unlink(path); err == nil {
-			return fd, nil
-		}
-		link.CloseAll(fd)
-	}
-	return -1, fmt.Errorf("make the journal's spill file in %s: %w", dir, err)
 }
 
 // receiveKit takes over the descriptors that came with a message.

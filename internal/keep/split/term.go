@@ -20,8 +20,6 @@ import (
 const (
 	// relayPatience is how long a relay that works may take to answer.
 	relayPatience = 2 * time.Second
-	// pausePatience bounds the wait for requests in the daemon's hands. Recovery settles the rest.
-	pausePatience = 3 * time.Second
 	// riskEvery is how often the holder hears of writes that are not durable.
 	riskEvery = time.Second
 	// A failed trial is repeated, at ever longer intervals: each one pauses the applications.
@@ -250,7 +248,7 @@ func (t *term) quiesce(ctx context.Context) bool {
 	if files == "" {
 		t.update(func() { t.paused = false })
 		t.core.Pause()
-		t.awaitFor(ctx, min(pausePatience, t.settings.GiveUp/4), func() bool { return t.paused })
+		t.awaitFor(ctx, t.settings.PausePatience(), func() bool { return t.paused })
 		if files = exposed(); files == "" {
 			return true
 		}

@@ -135,9 +135,8 @@ func (t *term) admit(ctx context.Context, run *daemonRun) error {
 	var trial bool
 	patience := t.settings.StartTimeout
 	t.update(func() {
-		// The fallback needs time to come back before the callers give up.
 		if trial = t.provisional() && t.kit.Established; trial {
-			patience = min(patience, max(t.settings.GiveUp/2, relayPatience))
+			patience = t.settings.TrialPatience()
 		}
 	})
 	ctx, cancel := context.WithTimeout(ctx, patience)
