@@ -53,13 +53,10 @@ func (t *task) adoptUploads() error {
 func (t *task) adopt(upload Upload) error {
 	entry := wire.EntryOut{Node: 1}
 	for name := range strings.SplitSeq(upload.Path, "/") {
-		body, err := t.call(wire.OpLookup, entry.Node, wire.AppendNames(nil, name), nil)
-		if err != nil {
+		var err error
+		if entry, err = t.peek(entry.Node, name); err != nil {
 			return err
-		} else if entry = wire.Get[wire.EntryOut](body); entry.Node == 0 {
-			return unix.ENOENT
 		}
-		t.s.probed = append(t.s.probed, entry.Node)
 	}
 	switch {
 	case fileType(entry.Attr) != unix.S_IFREG:

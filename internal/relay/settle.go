@@ -201,10 +201,7 @@ func (t *task) madeAlready(p state.Place, want uint16) (entry wire.EntryOut, don
 	entry, err = t.lookUp(p)
 	t.crash(CrashDuringSettle)
 	if err != nil {
-		if gone(err) {
-			err = nil
-		}
-		return entry, false, err
+		return entry, false, ignoreGone(err)
 	}
 	done = fileType(entry.Attr) == want && (want != unix.S_IFREG || t.req.Op == wire.OpLink || entry.Attr.Size == 0)
 	if done && want == unix.S_IFDIR {

@@ -38,7 +38,7 @@ const (
 	buckets     = 1 << 19
 )
 
-// ErrFull reports a table, or the journal, with no room left.
+// ErrFull reports a Store with no room left.
 var ErrFull = errors.New("no room left")
 
 // preamble starts the file, in every version.

@@ -84,12 +84,11 @@ type SetattrIn struct {
 
 // Bits of SetattrIn.Valid.
 const (
-	SetMode      = 1 << 0
-	SetOwner     = 3 << 1
-	SetSize      = 1 << 3
-	SetMtime     = 1 << 5
-	SetHandle    = 1 << 6
-	SetLockOwner = 1 << 9
+	SetMode   = 1 << 0
+	SetOwner  = 3 << 1
+	SetSize   = 1 << 3
+	SetMtime  = 1 << 5
+	SetHandle = 1 << 6
 )
 
 // OpenIn is the body of OPEN and OPENDIR.
