@@ -58,12 +58,13 @@ func DropUploaded(folder string) (left []string, err error) {
 			}
 		}
 	}
-	return left, errors.Join(err, walk(folder, func(path string, entry fs.DirEntry) error {
+	err = errors.Join(err, walk(folder, func(path string, entry fs.DirEntry) error {
 		if !entry.IsDir() {
 			left = append(left, path)
 		}
 		return nil
 	}))
+	return left, err
 }
 
 // MoveUploads moves the write caches that hold files not yet uploaded to another folder, and

@@ -75,7 +75,8 @@ func compare(parent context.Context, executable, dir string) (result Result, err
 	if err := kept.unmountKept(ctx); err != nil {
 		return result, err
 	}
-	return result, errors.Join(result.Plain.judge(plain, plainAcknowledged), result.Kept.judge(kept, keptAcknowledged))
+	err = errors.Join(result.Plain.judge(plain, plainAcknowledged), result.Kept.judge(kept, keptAcknowledged))
+	return result, err
 }
 
 // exercise follows the script on one mount. A call that fails is a measurement,
