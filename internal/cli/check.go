@@ -66,11 +66,7 @@ input could not be read.`,
   belay check --explain all
   belay check --explain rwo-rolling-update`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
-			err := o.run(cmd, paths)
-			if _, chosen := errors.AsType[*exitError](err); err == nil || chosen {
-				return err
-			}
-			return &exitError{status: exitUnchecked, cause: err}
+			return withStatus(exitUnchecked, o.run(cmd, paths))
 		},
 	}
 	flags := cmd.Flags()

@@ -91,13 +91,6 @@ func (r *drillReport) finish(cmd *cobra.Command, results []show.Result, trouble 
 	return nil
 }
 
-func undrilled(err error) error {
-	if _, chosen := errors.AsType[*exitError](err); err == nil || chosen {
-		return err
-	}
-	return &exitError{status: exitUndrilled, cause: err}
-}
-
 func newDrillJudgeCommand() *cobra.Command {
 	var r drillReport
 	cmd := &cobra.Command{
@@ -129,7 +122,7 @@ func newDrillJudgeCommand() *cobra.Command {
 				}
 			}
 			if len(results) == 0 {
-				return undrilled(unread)
+				return withStatus(exitUndrilled, unread)
 			}
 			slices.SortStableFunc(results, func(a, b show.Result) int { return a.History.Started.Compare(b.History.Started) })
 			return r.finish(cmd, results, unread)

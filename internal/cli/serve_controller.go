@@ -81,7 +81,7 @@ none runs.`,
 	flags.BoolVar(&o.pods.RollRelays, "roll-relays", false, "replace mount pods whose relay has another image")
 	flags.StringArrayVar(&o.poolFlags, "pool", nil, "a pool, as `NAME=DIR`; may be repeated")
 	flags.StringVar(&o.socket, "socket", "/run/belay/csi.sock", "serve CSI at `PATH`")
-	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "reach the cluster by this `FILE` (default the pod's service account)")
+	addKubeconfigFlag(cmd, &o.kubeconfig)
 	addHTTPFlag(cmd, &o.http)
 	return cmd
 }

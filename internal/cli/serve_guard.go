@@ -81,7 +81,7 @@ belay-guard. While none runs, the chart's admission policy holds the data.`,
 	flags.Var(retentionFlag{&o.trash.Bin.Retention}, "retention", "keep a volume for this `TIME` unless its claim, namespace or class sets one; or off, or forever")
 	flags.BoolVar(&o.trash.KeepProtected, "keep-protected", true, "never let the volume of a protected claim expire")
 	flags.StringVar(&o.webhook, "webhook", "", "serve the admission webhook at `ADDRESS` (default nowhere)")
-	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "reach the cluster by this `FILE` (default the pod's service account)")
+	addKubeconfigFlag(cmd, &o.kubeconfig)
 	addHTTPFlag(cmd, &o.http)
 	o.nodes = addNodeGuardFlags(cmd)
 	return cmd

@@ -60,9 +60,6 @@ func (o *nodeGuardOptions) check() error {
 
 // run is for the leader alone.
 func (o *nodeGuardOptions) run(ctx context.Context, log *slog.Logger, client kubernetes.Interface, events record.EventRecorder, registry prometheus.Registerer, namespace string) error {
-	if err := o.check(); err != nil {
-		return err
-	}
 	config := o.config
 	config.Namespace = namespace
 	if len(o.command) > 0 {

@@ -13,12 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"github.com/spf13/cobra"
 )
-
-func addHTTPFlag(cmd *cobra.Command, address *string) {
-	cmd.Flags().StringVar(address, "http", ":9808", "serve /healthz, /readyz and /metrics at `ADDRESS`, or nowhere if it is empty")
-}
 
 // newRegistry returns a registry with the metrics of the build, the process and Go's runtime.
 func newRegistry() *prometheus.Registry {

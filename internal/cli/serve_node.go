@@ -67,7 +67,7 @@ pods when it starts. It is not ready until it has.`,
 	flags.StringVar(&o.name, "node-name", "", "this node's `NAME` in Kubernetes")
 	flags.StringVar(&o.kubeletDir, "kubelet-dir", "/var/lib/kubelet", "kubelet's folder `DIR`, at the same path as on the node")
 	flags.StringVar(&o.stateDir, "state-dir", volume.DefaultStateDir, "the state folder `DIR`, at the same path as on the node")
-	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "reach the cluster by this `FILE` (default the pod's service account)")
+	addKubeconfigFlag(cmd, &o.kubeconfig)
 	flags.StringArrayVar(&o.poolFlags, "pool", nil, "a pool, as `NAME=DIR`; may be repeated")
 	flags.StringVar(&o.namespace, "namespace", "belay-system", "Belay's `NAMESPACE`, which has the fences")
 	flags.StringVar(&o.procDir, "proc-dir", "/proc", "the folder `DIR` that is the node's /proc")

@@ -68,7 +68,7 @@ it, is also evicted to get a new mount, or stopped if it was revived.`,
 	flags.DurationVar(&o.HungAfter, "hung-after", 2*time.Minute, "report a mount that does not answer for this `TIME`")
 	flags.BoolVar(&o.Heal, "heal", true, "evict and stop the pods that opted in")
 	flags.DurationVar(&o.EvictEvery, "evict-every", 30*time.Second, "the least `TIME` between two evictions on this node")
-	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "reach the cluster by this `FILE` (default the pod's service account)")
+	addKubeconfigFlag(cmd, &o.kubeconfig)
 	addHTTPFlag(cmd, &o.http)
 	cmd.AddCommand(&cobra.Command{
 		Use: probeCommand, Short: "Ask mounts what they may never answer", Hidden: true, Args: cobra.NoArgs,

@@ -159,7 +159,7 @@ func (p *Pools) delete(ctx context.Context, id volume.ID) error {
 
 // suited compares a PersistentVolume, which anyone may have written, with what the volume is.
 func suited(v *pool.Volume, attributes map[string]string, asked access) error {
-	raw := v.Kind == volume.KindBlock && v.Filesystem == volume.Raw
+	raw := v.IsRaw()
 	if err := asked.suits(v.Kind); err != nil {
 		return err
 	}

@@ -82,7 +82,7 @@ func (n *Node) tellPod(spec Spec, pod Pod, reason Reason, message string) {
 }
 
 func logsOf(key volume.Key) string {
-	return "the logs of the pod with the label belay.dev/volume=" + string(key)
+	return "the logs of the pod with the label " + volume.PodLabel + "=" + string(key)
 }
 
 func (n *Node) reportChanges(e *entry, before, now fuse.Status) {

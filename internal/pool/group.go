@@ -33,20 +33,12 @@ type Users struct {
 	Others string `json:"others,omitempty"`
 }
 
-// SetGroup records the group, for a node that has the volume staged.
-func (v *Volume) SetGroup(ctx context.Context, grant volume.Grant, group Group) error {
-	return v.changeGroup(ctx, grant, func(*Group) bool { return true }, group)
-}
-
 // ErrGroupChanged means that another node was first.
 var ErrGroupChanged = errors.New("another node has changed the volume's group")
 
-// ReplaceGroup is SetGroup if the record is still old, which is nil for none.
+// ReplaceGroup records the group, for a node that has the volume staged, if the record is still old, which is nil for none.
 func (v *Volume) ReplaceGroup(ctx context.Context, grant volume.Grant, old *Group, group Group) error {
-	return v.changeGroup(ctx, grant, func(now *Group) bool { return now == old || now != nil && old != nil && *now == *old }, group)
-}
-
-func (v *Volume) changeGroup(ctx context.Context, grant volume.Grant, expected func(*Group) bool, group Group) error {
+	expected := func(now *Group) bool { return now == old || now != nil && old != nil && *now == *old }
 	_, err := v.change(ctx, func(r *Record) error {
 		switch holder, err := r.granted(grant); {
 		case err != nil:

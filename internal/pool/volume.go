@@ -109,6 +109,9 @@ func (v *Volume) path(below ...string) string {
 	return path.Join(volumesDir, v.Handle.Name, path.Join(below...))
 }
 
+// IsRaw says whether the volume is a device without a filesystem.
+func (s Spec) IsRaw() bool { return s.Kind == volume.KindBlock && s.Filesystem == volume.Raw }
+
 func (s Spec) dataName() string {
 	if s.Kind == volume.KindDir {
 		return dataDir

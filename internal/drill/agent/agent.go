@@ -128,7 +128,8 @@ func Forward(ctx context.Context, verb string, request []byte) (answer wire.Answ
 	return answer, json.NewDecoder(conn).Decode(&answer)
 }
 
-// poll returns nil as soon as check does, and otherwise its last error.
+// poll returns nil as soon as check does, and otherwise its last error. Unlike a scene's, it never
+// slows down: it costs the API server nothing, and what it looks for may not last.
 func poll(ctx context.Context, patience time.Duration, check func() error) error {
 	for deadline := time.Now().Add(patience); ; time.Sleep(pollEvery) {
 		if err := check(); err == nil || ctx.Err() != nil || time.Now().After(deadline) {

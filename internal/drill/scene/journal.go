@@ -70,6 +70,14 @@ func readJournal(namespace *corev1.Namespace) (journal, error) {
 	return j, nil
 }
 
+// amended returns the harms without h, or with h as the last.
+func amended(harms []harm, h harm, present bool) []harm {
+	if harms = slices.DeleteFunc(harms, func(other harm) bool { return other == h }); present {
+		harms = append(harms, h)
+	}
+	return harms
+}
+
 // note adds a harm to the drill's journal, or strikes it. The scene and its witness have copies, for when the
 // API server is out of reach: the fault may be the cause.
 func (s *Scene) note(ctx context.Context, h harm, present bool) error {
@@ -78,9 +86,7 @@ func (s *Scene) note(ctx context.Context, h harm, present bool) error {
 			return err
 		}
 	}
-	if s.harms = slices.DeleteFunc(s.harms, func(other harm) bool { return other == h }); present {
-		s.harms = append(s.harms, h)
-	}
+	s.harms = amended(s.harms, h, present)
 	if s.Commands.Witness != nil {
 		_ = json.NewEncoder(s.Commands.Witness).Encode(journal{Version: journalVersion, Harms: s.harms}) // It may have died.
 	}
@@ -117,9 +123,7 @@ func (c Cluster) amend(ctx context.Context, name string, h harm, present bool) e
 		if err != nil {
 			return err
 		}
-		if j.Harms = slices.DeleteFunc(j.Harms, func(other harm) bool { return other == h }); present {
-			j.Harms = append(j.Harms, h)
-		}
+		j.Harms = amended(j.Harms, h, present)
 		text, err := json.Marshal(j)
 		if err != nil {
 			return err

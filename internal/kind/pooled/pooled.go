@@ -105,7 +105,7 @@ func (v *Volume) Check(terms kind.Terms) error {
 	if err != nil {
 		return err
 	}
-	switch raw := found.Kind == volume.KindBlock && found.Filesystem == volume.Raw; {
+	switch raw := found.IsRaw(); {
 	case raw && !terms.Raw:
 		return volume.Errorf(volume.Refused, "the volume was made as a raw device, and staging never formats: use volumeMode Block")
 	case !raw && terms.Raw:
