@@ -17,7 +17,13 @@ import (
 // answers a request. In a process of its own it cannot keep the relay or the holder from dying.
 
 // startNotifier returns a writer whose messages a helper passes on to the device.
-func startNotifier(reaper *proc.Reaper, spec roleSpec, device int) (io.WriteCloser, error) {
+func startNotifier(reaper *proc.Reaper, spec roleSpec, device *os.File) (io.WriteCloser, error) {
+	// A relay that has stopped may still ask, when the device's number is another file's.
+	fd, err := link.Dup(device)
+	if err != nil {
+		return nil, fmt.Errorf("start the notifier: %w", err)
+	}
+	defer link.CloseAll(fd)
 	ours, theirs, err := relay.NewSocketPair()
 	if err != nil {
 		return nil, err
@@ -26,7 +32,7 @@ func startNotifier(reaper *proc.Reaper, spec roleSpec, device int) (io.WriteClos
 	receiver, theirErr := link.Unwrap(theirs)
 	defer link.CloseAll(receiver)
 	if err = errors.Join(ourErr, theirErr); err == nil {
-		err = errors.Join(unix.SetNonblock(sender, true), unix.Sendmsg(sender, []byte{0}, unix.UnixRights(device), nil, 0))
+		err = errors.Join(unix.SetNonblock(sender, true), unix.Sendmsg(sender, []byte{0}, unix.UnixRights(fd), nil, 0))
 	}
 	if err == nil {
 		_, err = spec.start(reaper, receiver)

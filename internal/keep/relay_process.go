@@ -90,7 +90,7 @@ func runRelay(mountpoint string) error {
 		Device: device, State: os.NewFile(uintptr(fds[1]), "state"), Spill: os.NewFile(uintptr(fds[2]), "spill"),
 		GiveUp: first.Settings.GiveUp, HangTimeout: first.Settings.HangTimeout, Log: log,
 		Events: forwardEvents(holder), AtRisk: WriteLedger(string(first.Folder), log),
-		OpenNotifier: func() (io.WriteCloser, error) { return notifiers(fds[0]) }, Crash: crashHook(),
+		OpenNotifier: func() (io.WriteCloser, error) { return notifiers(device) }, Crash: crashHook(),
 	})
 	if err != nil {
 		return err
@@ -181,10 +181,10 @@ func answerQueries(r *relay.Relay, queries *link.Conn[statusQuery, statusAnswer]
 
 // Notifiers returns a way to start the helper for relay.Config.OpenNotifier. It takes over
 // the reaping of children, so a process calls it once.
-func Notifiers(mountpoint string) func(device int) (io.WriteCloser, error) {
+func Notifiers(mountpoint string) func(device *os.File) (io.WriteCloser, error) {
 	reaper, reaperErr := proc.NewReaper(func(proc.Exit) {})
 	executable, executableErr := openExecutable()
-	return func(device int) (io.WriteCloser, error) {
+	return func(device *os.File) (io.WriteCloser, error) {
 		if err := errors.Join(reaperErr, executableErr); err != nil {
 			return nil, err
 		}

@@ -32,7 +32,7 @@ type podRelay struct {
 	holderDir string
 	launcher  *launcherLink
 	log       *slog.Logger
-	notifiers func(device int) (io.WriteCloser, error)
+	notifiers func(device *os.File) (io.WriteCloser, error)
 
 	// monitor protects the fields below.
 	monitor

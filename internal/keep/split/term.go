@@ -167,7 +167,7 @@ func (t *term) startCore() error {
 			Device: device, State: state, Spill: spill, GiveUp: t.settings.GiveUp, HangTimeout: t.settings.HangTimeout,
 			ForeignCallers: true, Log: t.log,
 			Events:       func(event relay.Event) { t.update(func() { t.hear(event) }) },
-			OpenNotifier: func() (io.WriteCloser, error) { return t.notifiers(own.fds[kitDevice]) },
+			OpenNotifier: func() (io.WriteCloser, error) { return t.notifiers(device) },
 			AtRisk: func(files []relay.FileStatus) {
 				ledger(files)
 				t.update(func() { t.atRisk = len(files) > 0 })
