@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -18,14 +19,18 @@ func hasAffinity(pv *corev1.PersistentVolume) bool {
 
 func isNodeName(key string) bool { return key == corev1.LabelHostname || key == "metadata.name" }
 
-func namesOneNode(selector *corev1.NodeSelector) bool {
+// onlyNode returns the one node that a selector allows by name, or "".
+func onlyNode(selector *corev1.NodeSelector) string {
 	if selector == nil || len(selector.NodeSelectorTerms) != 1 {
-		return false
+		return ""
 	}
 	term := selector.NodeSelectorTerms[0]
-	return slices.ContainsFunc(slices.Concat(term.MatchExpressions, term.MatchFields), func(r corev1.NodeSelectorRequirement) bool {
-		return isNodeName(r.Key) && r.Operator == corev1.NodeSelectorOpIn && len(r.Values) == 1
-	})
+	for _, r := range slices.Concat(term.MatchExpressions, term.MatchFields) {
+		if isNodeName(r.Key) && r.Operator == corev1.NodeSelectorOpIn && len(r.Values) == 1 {
+			return r.Values[0]
+		}
+	}
+	return ""
 }
 
 func requiredNodes(spec *corev1.PodSpec) *corev1.NodeSelector {
@@ -37,18 +42,7 @@ func requiredNodes(spec *corev1.PodSpec) *corev1.NodeSelector {
 
 // nodeOf returns the one node that a workload's pods can run on, or "".
 func nodeOf(w *manifest.Workload) string {
-	if w.Pod.NodeName != "" {
-		return w.Pod.NodeName
-	}
-	if selector := requiredNodes(w.Pod); namesOneNode(selector) {
-		term := selector.NodeSelectorTerms[0]
-		for _, r := range slices.Concat(term.MatchExpressions, term.MatchFields) {
-			if isNodeName(r.Key) && len(r.Values) == 1 {
-				return r.Values[0]
-			}
-		}
-	}
-	return w.Pod.NodeSelector[corev1.LabelHostname]
+	return cmp.Or(w.Pod.NodeName, onlyNode(requiredNodes(w.Pod)), w.Pod.NodeSelector[corev1.LabelHostname])
 }
 
 // followsPods reports whether a workload's pods must run on the node of some other pod.

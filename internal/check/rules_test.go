@@ -52,6 +52,10 @@ func TestSingleNodeClaims(t *testing.T) {
 		return workload("Deployment", "w", "strategy: {rollingUpdate: {"+update+"}}", app, on("c"))
 	}
 	job := func(name string) string { return workload("Job", name, "", "restartPolicy: Never", app, on("c")) }
+	pinned := func(name, not, in string) string {
+		return recreated(name, app, on("c"), "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: ["+
+			"{key: kubernetes.io/hostname, operator: NotIn, values: ["+not+"]}, {key: kubernetes.io/hostname, operator: In, values: ["+in+"]}]}]}}}")
+	}
 	judge(t,
 		given("replicas", "rwo-multi-node:error", claim("c"), workload("Deployment", "w", three, app, on("c"))),
 		given("a DaemonSet", "rwo-multi-node:error", claim("c"), workload("DaemonSet", "w", "", app, on("c"))),
@@ -59,6 +63,8 @@ func TestSingleNodeClaims(t *testing.T) {
 			object("HorizontalPodAutoscaler", "h", "spec: {maxReplicas: 4, scaleTargetRef: {kind: Deployment, name: w}}")),
 		given("two workloads", "rwo-multi-node:warning", claim("c"), recreated("w", app, on("c")), job("j")),
 		given("two workloads together", "", claim("c"), recreated("w", app, on("c")), recreated("x", app, on("c"), follows)),
+		given("two nodes, and a third that both avoid", "rwo-multi-node:warning", claim("c"), pinned("w", "a", "b"), pinned("x", "a", "c")),
+		given("one node, and others that each avoids", "", claim("c"), pinned("w", "a", "c"), pinned("x", "b", "c")),
 		given("two jobs", "", claim("c"), job("i"), job("j")),
 		given("a workload and its pod", "", claim("c"), recreated("w", app, on("c")),
 			object("Pod", "p, ownerReferences: [{kind: Deployment, name: w}]", "spec: {"+fields(app, on("c"))+"}")),

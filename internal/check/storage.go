@@ -71,7 +71,7 @@ type backing struct {
 // oneNode reports whether the scheduler puts every pod that uses the storage on the same node.
 func (b backing) oneNode() bool {
 	if pv := b.persistent; pv != nil {
-		return b.facts.Medium == Local && hasAffinity(pv) || pv.Spec.NodeAffinity != nil && namesOneNode(pv.Spec.NodeAffinity.Required)
+		return b.facts.Medium == Local && hasAffinity(pv) || pv.Spec.NodeAffinity != nil && onlyNode(pv.Spec.NodeAffinity.Required) != ""
 	}
 	return b.facts.Medium == Local
 }
@@ -79,13 +79,11 @@ func (b backing) oneNode() bool {
 // mount is one use of a source by a container.
 type mount struct {
 	*source
-	container *corev1.Container
-	init      bool
-	position  manifest.Position
-	path      string
-	subPath   string
-	// device is true for a raw block device.
-	device      bool
+	container   *corev1.Container
+	init        bool
+	position    manifest.Position
+	path        string
+	subPath     string
 	writable    bool
 	propagation corev1.MountPropagationMode
 }
@@ -147,7 +145,7 @@ func (c *checker) pod(w *manifest.Workload) *pod {
 			for j, d := range container.VolumeDevices {
 				use(d.Name, mount{
 					container: container, init: init, position: w.PodAt(list, strconv.Itoa(i), "volumeDevices", strconv.Itoa(j)),
-					path: path.Join("/", d.DevicePath), device: true, writable: true,
+					path: path.Join("/", d.DevicePath), writable: true,
 				})
 			}
 		}
