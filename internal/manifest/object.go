@@ -129,8 +129,6 @@ type (
 	Attachment = Typed[storagev1.VolumeAttachment]
 	// Node is a Node.
 	Node = Typed[corev1.Node]
-	// Pod is a Pod.
-	Pod = Typed[corev1.Pod]
 )
 
 // As returns o with its type, if o is not nil and its Value is a *T.

@@ -95,9 +95,6 @@ func (s *Set) Attachments() []Attachment { return List[storagev1.VolumeAttachmen
 // Nodes lists the Nodes.
 func (s *Set) Nodes() []Node { return List[corev1.Node](s) }
 
-// Pods lists the Pods.
-func (s *Set) Pods() []Pod { return List[corev1.Pod](s) }
-
 // Workloads lists the pods and everything that makes pods, owned or not.
 func (s *Set) Workloads() []*Workload { return s.index().workloads }
 

@@ -57,13 +57,6 @@ func (w *Workload) Template(name string) *corev1.PersistentVolumeClaim {
 	return nil
 }
 
-// Makes reports whether one of a StatefulSet's templates gives a claim this name, and for which ordinal.
-func (w *Workload) Makes(claim string) (ordinal int, ok bool) {
-	stem, ordinal, ok := CutOrdinal(claim)
-	template, found := strings.CutSuffix(stem, "-"+w.Name)
-	return ordinal, ok && found && w.Template(template) != nil
-}
-
 // CutOrdinal splits a name such as data-db-0 into data-db and 0.
 func CutOrdinal(name string) (stem string, ordinal int, ok bool) {
 	i := strings.LastIndexByte(name, '-')
