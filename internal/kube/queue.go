@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"iter"
 	"log/slog"
 	"sync"
 	"time"
@@ -44,7 +45,8 @@ func (q *Queue[K]) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	for range workers {
 		group.Go(func() {
-			for q.next(ctx) {
+			for key := range q.keys(ctx) {
+				q.turn(ctx, key)
 			}
 		})
 	}
@@ -53,18 +55,36 @@ func (q *Queue[K]) Run(ctx context.Context) {
 	group.Wait()
 }
 
-func (q *Queue[K]) next(ctx context.Context) bool {
-	key, closed := q.queue.Get()
-	if closed || ctx.Err() != nil {
-		return false
+// RunUnbounded is Run with a goroutine for each key, for work so slow that any fixed number of workers could all be waiting.
+func (q *Queue[K]) RunUnbounded(ctx context.Context) {
+	var group sync.WaitGroup
+	context.AfterFunc(ctx, q.queue.ShutDown)
+	for key := range q.keys(ctx) {
+		group.Go(func() { q.turn(ctx, key) })
 	}
+	group.Wait()
+}
+
+// keys yields the keys that are due. Each must be given its turn.
+func (q *Queue[K]) keys(ctx context.Context) iter.Seq[K] {
+	return func(yield func(K) bool) {
+		for {
+			key, closed := q.queue.Get()
+			if closed || ctx.Err() != nil || !yield(key) {
+				return
+			}
+		}
+	}
+}
+
+func (q *Queue[K]) turn(ctx context.Context, key K) {
 	defer q.queue.Done(key)
 	limited, cancel := context.WithTimeout(ctx, workTimeout)
 	defer cancel()
 	again, err := q.work(limited, key)
 	switch {
 	case ctx.Err() != nil:
-		return false
+		return
 	case err != nil:
 		q.log.WarnContext(ctx, "failed, and will try again", "task", q.task, "name", key, "error", err)
 		q.queue.AddRateLimited(key)
@@ -74,5 +94,4 @@ func (q *Queue[K]) next(ctx context.Context) bool {
 	if again > 0 {
 		q.queue.AddAfter(key, again)
 	}
-	return true
 }

@@ -49,7 +49,7 @@ type attacher struct {
 	events               record.EventRecorder
 	service              csi.ControllerClient
 	attachments, volumes cache.SharedIndexInformer
-	queue                *queue[pvName]
+	queue                *kube.Queue[pvName]
 	// handles keeps two PersistentVolumes with one handle from undoing each other's work.
 	handles volume.Locks
 	audits  audits
@@ -67,7 +67,7 @@ func newAttacher(c Config, service csi.ControllerClient) (*attacher, error) {
 			Help: "Attachments on which the driver and Kubernetes disagreed, by what was done: detached or attached.",
 		}, []string{"action"}),
 	}
-	a.queue = newQueue(c.Log, "attach or detach", a.sync)
+	a.queue = kube.NewQueue(c.Log, "attach or detach", a.sync)
 	err := errors.Join(
 		c.Metrics.Register(a.repairs),
 		c.Metrics.Register(a.gauge("belay_attachments_uncertain", "Attachments that were asked of the driver, and have not succeeded.",
@@ -150,7 +150,7 @@ func (a *attacher) live(ctx context.Context, cached *storagev1.VolumeAttachment)
 
 func (a *attacher) run(ctx context.Context) {
 	kube.AwaitCaches(ctx, a.attachments, a.volumes)
-	a.queue.run(ctx)
+	a.queue.RunUnbounded(ctx)
 }
 
 // step is what an attachment needs. Detaches sort first, since they may make room for an attach.

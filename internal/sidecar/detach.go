@@ -64,9 +64,7 @@ func (a *attacher) wantedBack(ctx context.Context, attachment *storagev1.VolumeA
 		return false
 	}
 	node, err := a.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	if err != nil || !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	}) {
+	if err != nil || !kube.NodeReady(node) {
 		return false
 	}
 	pods, err := kube.Consumers(ctx, a.client, claim.Namespace, claim.Name)

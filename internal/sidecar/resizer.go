@@ -33,7 +33,7 @@ type resizer struct {
 	events          record.EventRecorder
 	service         csi.ControllerClient
 	claims, volumes cache.SharedIndexInformer
-	queue           *queue[claimKey]
+	queue           *kube.Queue[claimKey]
 }
 
 func newResizer(c Config, service csi.ControllerClient) (*resizer, error) {
@@ -41,7 +41,7 @@ func newResizer(c Config, service csi.ControllerClient) (*resizer, error) {
 		client: c.Client, events: c.Events, service: service,
 		claims: c.Caches.Core().V1().PersistentVolumeClaims().Informer(), volumes: c.Caches.Core().V1().PersistentVolumes().Informer(),
 	}
-	r.queue = newQueue(c.Log, "expand a volume", r.sync)
+	r.queue = kube.NewQueue(c.Log, "expand a volume", r.sync)
 	err := errors.Join(
 		kube.OnChange(r.claims, func(claim *corev1.PersistentVolumeClaim) {
 			if wantsMore(claim) {
@@ -61,7 +61,7 @@ func newResizer(c Config, service csi.ControllerClient) (*resizer, error) {
 
 func (r *resizer) run(ctx context.Context) {
 	kube.AwaitCaches(ctx, r.claims, r.volumes)
-	r.queue.run(ctx)
+	r.queue.RunUnbounded(ctx)
 }
 
 func wantsMore(claim *corev1.PersistentVolumeClaim) bool {
