@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/belay-storage/belay/internal/hazard"
+	"github.com/belay-storage/belay/internal/kube"
 )
 
 const (
@@ -35,24 +36,20 @@ func (c Cluster) tellf(format string, args ...any) {
 	}
 }
 
-// each visits the objects of a namespace, or of all, a page at a time.
-func each[T any](ctx context.Context, c Cluster, resource schema.GroupVersionResource, namespace string, visit func(object[T])) error {
-	for options := (metav1.ListOptions{Limit: pageSize}); ; {
-		page, err := c.Client.Resource(resource).Namespace(namespace).List(ctx, options)
-		if err != nil {
-			return fmt.Errorf("list %s: %w", resource.Resource, err)
-		}
-		for i := range page.Items {
-			o, err := decode[T](&page.Items[i])
-			if err != nil {
-				return err
+// each visits the objects of a namespace, or of all, a page at a time. It visits none after one that cannot be decoded.
+func each[T any](ctx context.Context, c Cluster, resource schema.GroupVersionResource, namespace string, visit func(object[T])) (unreadable error) {
+	err := kube.EachPage(ctx, c.Client.Resource(resource).Namespace(namespace).List, metav1.ListOptions{Limit: pageSize}, func(page *unstructured.UnstructuredList) {
+		for i := 0; i < len(page.Items) && unreadable == nil; i++ {
+			var o object[T]
+			if o, unreadable = decode[T](&page.Items[i]); unreadable == nil {
+				visit(o)
 			}
-			visit(o)
 		}
-		if options.Continue = page.GetContinue(); options.Continue == "" {
-			return nil
-		}
+	})
+	if unreadable == nil && err != nil {
+		return fmt.Errorf("list %s: %w", resource.Resource, err)
 	}
+	return unreadable
 }
 
 func list[T any](ctx context.Context, c Cluster, resource schema.GroupVersionResource, namespace string) (all []object[T], err error) {

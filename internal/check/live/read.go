@@ -23,6 +23,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/check/whatif"
 	"github.com/belay-storage/belay/internal/hazard"
+	"github.com/belay-storage/belay/internal/kube"
 	"github.com/belay-storage/belay/internal/manifest"
 )
 
@@ -59,10 +60,16 @@ type Reader struct {
 	Fallback string
 }
 
-type lister func(context.Context, metav1.ListOptions) (runtime.Object, error)
+// page is a part of a list of any kind.
+type page interface {
+	runtime.Object
+	metav1.ListInterface
+}
 
-func listing[L runtime.Object](list func(context.Context, metav1.ListOptions) (L, error)) lister {
-	return func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+type lister func(context.Context, metav1.ListOptions) (page, error)
+
+func listing[L page](list func(context.Context, metav1.ListOptions) (L, error)) lister {
+	return func(ctx context.Context, options metav1.ListOptions) (page, error) {
 		return list(ctx, options)
 	}
 }
@@ -107,7 +114,7 @@ func (r Reader) namespaces(only string) lister {
 	if only == "" {
 		return listing(client.List)
 	}
-	return func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	return func(ctx context.Context, _ metav1.ListOptions) (page, error) {
 		namespace, err := client.Get(ctx, only, metav1.GetOptions{})
 		if err != nil {
 			return nil, err
@@ -158,31 +165,26 @@ func plural(kind manifest.Kind) string {
 	return resource.Resource
 }
 
-func readAll(ctx context.Context, list lister, options metav1.ListOptions) (objects []manifest.LiveObject, err error) {
-	for options.Limit = pageSize; ; {
-		page, err := list(ctx, options)
-		if err != nil {
-			return nil, err
+func readAll(ctx context.Context, list lister, options metav1.ListOptions) ([]manifest.LiveObject, error) {
+	var objects []manifest.LiveObject
+	keep := func(item runtime.Object) error {
+		o, ok := item.(manifest.LiveObject)
+		if !ok {
+			return fmt.Errorf("a list holds a %T", item)
 		}
-		err = meta.EachListItem(page, func(item runtime.Object) error {
-			o, ok := item.(manifest.LiveObject)
-			if !ok {
-				return fmt.Errorf("a list holds a %T", item)
-			}
-			// These two are most of an object's size.
-			o.SetManagedFields(nil)
-			delete(o.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
-			objects = append(objects, o)
-			return nil
-		})
-		position, listErr := meta.ListAccessor(page)
-		if err := errors.Join(err, listErr); err != nil {
-			return nil, err
-		}
-		if options.Continue = position.GetContinue(); options.Continue == "" {
-			return objects, nil
-		}
+		// These two are most of an object's size.
+		o.SetManagedFields(nil)
+		delete(o.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
+		objects = append(objects, o)
+		return nil
 	}
+	var unreadable error
+	options.Limit = pageSize
+	err := kube.EachPage[page](ctx, list, options, func(p page) { unreadable = cmp.Or(unreadable, meta.EachListItem(p, keep)) })
+	if err := cmp.Or(unreadable, err); err != nil {
+		return nil, err
+	}
+	return objects, nil
 }
 
 // add leaves out the volumes and attachments of other namespaces, whose claims would seem to be gone.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/metadata"
 
+	"github.com/belay-storage/belay/internal/kube"
 	"github.com/belay-storage/belay/internal/sweep"
 )
 
@@ -32,11 +33,7 @@ func Census(client metadata.Interface, node string) sweep.Census {
 		}
 		slices.Sort(uids)
 		live := map[string]bool{}
-		for {
-			page, err := list(ctx, client, options)
-			if err != nil {
-				return nil, err
-			}
+		err := kube.EachPage(ctx, pods{client}.list, options, func(page *metav1.PartialObjectMetadataList) {
 			for _, pod := range page.Items {
 				// A static pod's folder has the name that its mirror records.
 				for _, uid := range []string{string(pod.UID), pod.Annotations[corev1.MirrorPodAnnotationKey]} {
@@ -45,9 +42,9 @@ func Census(client metadata.Interface, node string) sweep.Census {
 					}
 				}
 			}
-			if options.Continue = page.Continue; options.Continue == "" {
-				break
-			}
+		})
+		if err != nil {
+			return nil, err
 		}
 		if node != "" && len(live) == 0 && len(uids) > 0 {
 			return nil, fmt.Errorf("no pod of the node %s has a folder here, so that may not be this node's name. Nothing was changed. "+
@@ -57,10 +54,12 @@ func Census(client metadata.Interface, node string) sweep.Census {
 	}
 }
 
-func list(ctx context.Context, client metadata.Interface, options metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
+type pods struct{ client metadata.Interface }
+
+func (p pods) list(ctx context.Context, options metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	page, err := client.Resource(corev1.SchemeGroupVersion.WithResource("pods")).List(ctx, options)
+	page, err := p.client.Resource(corev1.SchemeGroupVersion.WithResource("pods")).List(ctx, options)
 	switch {
 	case apierrors.IsForbidden(err) && options.FieldSelector == "":
 		return nil, fmt.Errorf("list the cluster's pods: %w. With kubelet's credentials, give --node-name", err)
