@@ -101,11 +101,17 @@ func RetentionSetting(object metav1.Object) string {
 // ClaimRetentionSetting is RetentionSetting for a claim: that of a generic ephemeral volume is off unless it says otherwise.
 func ClaimRetentionSetting(claim metav1.Object) string {
 	setting := RetentionSetting(claim)
-	owner := metav1.GetControllerOfNoCopy(claim)
-	if setting == "" && owner != nil && owner.APIVersion == "v1" && owner.Kind == "Pod" && strings.HasPrefix(claim.GetName(), owner.Name+"-") {
+	if setting == "" && Ephemeral(claim) {
 		return RetentionOff.String()
 	}
 	return setting
+}
+
+// Ephemeral reports whether a claim is that of a generic ephemeral volume, which goes with its pod.
+func Ephemeral(claim metav1.Object) bool {
+	owner := metav1.GetControllerOfNoCopy(claim)
+	// A pod also owns the claim of a StatefulSet that is being scaled down, which has another name.
+	return owner != nil && owner.APIVersion == "v1" && owner.Kind == "Pod" && strings.HasPrefix(claim.GetName(), owner.Name+"-")
 }
 
 // RetentionOf returns the first of the settings that is made. Their order is volume, claim, namespace, class.

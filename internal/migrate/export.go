@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -124,7 +123,7 @@ func (c Cluster) choose(ctx context.Context, selection Selection, remarks *Expor
 		case beingReclaimed(v.typed):
 			remarks.notef("%s is left out: it is %s with the policy %s, so its data is being destroyed.",
 				describe(v.raw), v.typed.Status.Phase, v.typed.Spec.PersistentVolumeReclaimPolicy)
-		case s.claim.typed != nil && ownedByPod(s.claim.typed):
+		case s.claim.typed != nil && hazard.Ephemeral(s.claim.typed):
 			remarks.notef("%s is left out: it is an ephemeral volume, which goes with its pod.", describe(s.claim.raw))
 		default:
 			sources = append(sources, s)
@@ -137,12 +136,6 @@ func (c Cluster) choose(ctx context.Context, selection Selection, remarks *Expor
 
 func belongsTo(volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
 	return !hazard.StaleClaimRef(volume, claim) && (claim.Spec.VolumeName == "" || claim.Spec.VolumeName == volume.Name)
-}
-
-func ownedByPod(claim *corev1.PersistentVolumeClaim) bool {
-	owner := metav1.GetControllerOf(claim)
-	// A pod also owns the claim of a StatefulSet that is being scaled down, which has another name.
-	return owner != nil && owner.Kind == "Pod" && owner.APIVersion == "v1" && strings.HasPrefix(claim.Name, owner.Name+"-")
 }
 
 func remarkOnClaims(claims map[claimKey]claimObject, selection Selection, remarks *Export) {
