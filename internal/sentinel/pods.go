@@ -116,9 +116,8 @@ func (s *Sentinel) resolve(ctx context.Context, now scene) (err error) {
 		}
 	}
 	// The mount table knows the volumes of pods that the cluster does not.
-	for path := range now.mounts {
-		m, isVolume := parseVolumePath(s.KubeletDir, path)
-		if !isVolume || now.pods[m.pod] != nil {
+	for m := range s.volumeMounts(now) {
+		if now.pods[m.pod] != nil {
 			continue
 		}
 		ref := corev1.ObjectReference{UID: m.pod}
