@@ -3,7 +3,6 @@ package keep
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -186,19 +185,4 @@ func (f *foreground) forwardSignals() {
 		f.stopping = true
 		f.mu.Unlock()
 	}
-}
-
-// errorFrom and errorText carry an error through a message.
-func errorFrom(text string) error {
-	if text == "" {
-		return nil
-	}
-	return errors.New(text)
-}
-
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
 }

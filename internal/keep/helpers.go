@@ -85,3 +85,16 @@ func runSync(mountpoint string) error {
 	}
 	return nil
 }
+
+// Notifiers returns a way to start the helper for relay.Config.OpenNotifier. It takes over
+// the reaping of children, so a process calls it once.
+func Notifiers(mountpoint string) func(device *os.File) (io.WriteCloser, error) {
+	reaper, reaperErr := proc.NewReaper(func(proc.Exit) {})
+	executable, executableErr := openExecutable()
+	return func(device *os.File) (io.WriteCloser, error) {
+		if err := errors.Join(reaperErr, executableErr); err != nil {
+			return nil, err
+		}
+		return startNotifier(reaper, roleSpec{role: roleNotifier, executable: executable, mountpoint: mountpoint}, device)
+	}
+}

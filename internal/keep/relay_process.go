@@ -12,7 +12,6 @@ import (
 
 	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
-	"github.com/belay-storage/belay/internal/linux/proc"
 	"github.com/belay-storage/belay/internal/relay"
 )
 
@@ -176,18 +175,5 @@ func answerQueries(r *relay.Relay, queries *link.Conn[statusQuery, statusAnswer]
 		if err == nil {
 			_ = queries.Send(statusAnswer{Number: query.Number, Status: status})
 		}
-	}
-}
-
-// Notifiers returns a way to start the helper for relay.Config.OpenNotifier. It takes over
-// the reaping of children, so a process calls it once.
-func Notifiers(mountpoint string) func(device *os.File) (io.WriteCloser, error) {
-	reaper, reaperErr := proc.NewReaper(func(proc.Exit) {})
-	executable, executableErr := openExecutable()
-	return func(device *os.File) (io.WriteCloser, error) {
-		if err := errors.Join(reaperErr, executableErr); err != nil {
-			return nil, err
-		}
-		return startNotifier(reaper, roleSpec{role: roleNotifier, executable: executable, mountpoint: mountpoint}, device)
 	}
 }

@@ -2,10 +2,7 @@ package relay
 
 import (
 	"errors"
-	"fmt"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/relay/state"
 	"github.com/belay-storage/belay/internal/relay/wire"
@@ -131,68 +128,4 @@ func (r *Relay) blockedOnLocks() int {
 		}
 	}
 	return blocked
-}
-
-func (r *Relay) beginDrain() {
-	r.drain, r.pause = underWay, notAsked
-	for _, q := range r.backlog() {
-		if q.Op == wire.OpSetlkw {
-			r.forwardInterrupt(q)
-		}
-		if q.Op != wire.OpInit && (r.device.ended || !q.active || q.Op == wire.OpSetlkw) {
-			r.refuse(q, unix.EIO)
-		}
-	}
-	r.serveBacklog()
-}
-
-func (r *Relay) continueDrain() {
-	if r.serving() {
-		r.endLingering(true)
-		for h := range r.st.Handles.All() {
-			r.beginClose(h, wire.ReleaseIn{Flags: r.st.Handles.At(h).OpenFlags})
-		}
-		r.scheduler.run()
-	}
-	unstored, unfinished := 0, false
-	for f := range r.st.Files.All() {
-		flags := r.st.Files.At(f).Flags
-		if settled(r.st.Files.At(f)) {
-			flags &^= state.Dirty // the daemon's cache has it
-		}
-		unfinished = unfinished || flags&(state.Dirty|state.Hidden|state.Unlocked) != 0
-		if flags&(state.Dirty|state.Hidden) == state.Dirty {
-			unstored++
-		}
-	}
-	if r.serving() && r.scheduler.busy > 0 || !r.serving() && unfinished && !r.gaveUp {
-		return
-	}
-	r.drain = reached
-	var reason string
-	if lost := unstored + int(r.st.Mount.Abandoned); lost > 0 {
-		reason = fmt.Sprintf("the last writes to %d file(s) could not be stored; see the log", lost)
-	}
-	for _, file := range r.filesAtRisk() {
-		r.config.Log.Error("the mount is ending with writes that the daemon has not stored", "file", file.Path, "bytes", file.Bytes)
-	}
-	r.emit(Event{Kind: EventDrained, Reason: reason})
-}
-
-func (r *Relay) dismiss() {
-	s := r.session
-	if s == nil {
-		r.emit(Event{Kind: EventDismissed})
-		return
-	}
-	s.dismissed = true
-	if !s.ready {
-		r.sever("")
-		return
-	}
-	r.spawn(func(t *task) {
-		if _, err := t.call(wire.OpDestroy, 0, nil, nil); !errors.Is(err, errSevered) {
-			r.sever("")
-		}
-	})
 }

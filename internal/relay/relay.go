@@ -18,7 +18,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -137,40 +136,6 @@ func (r *Relay) emit(e Event) {
 	if r.config.Events != nil {
 		r.config.Events(e)
 	}
-}
-
-// mailbox carries commands to the loop.
-type mailbox struct {
-	mu       sync.Mutex
-	commands []func()
-	bell     int // an eventfd, or -1 once the loop has ended
-	done     chan struct{}
-}
-
-func (m *mailbox) post(command func()) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.bell >= 0 {
-		m.commands = append(m.commands, command)
-		_, _ = unix.Write(m.bell, wire.Encode(uint64(1))) // fails only if it is ringing already
-	}
-}
-
-func (m *mailbox) take() []func() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	_, _ = unix.Read(m.bell, make([]byte, 8))
-	commands := m.commands
-	m.commands = nil
-	return commands
-}
-
-func (m *mailbox) close() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	_ = unix.Close(m.bell)
-	m.bell = -1
-	close(m.done)
 }
 
 // Attach starts an epoch with a new daemon, in place of any other.

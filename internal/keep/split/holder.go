@@ -12,7 +12,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/volume"
 )
@@ -244,40 +243,4 @@ func (h *Holder) current() condition {
 		}
 	}
 	return condition{}
-}
-
-// history is what a holder has seen of a mount's outages.
-type history struct {
-	restarts            int
-	pause, lastPause    time.Duration
-	lastExit, lastWords string
-	// downSince is zero while a daemon serves.
-	downSince supervise.Instant
-}
-
-func (y *history) observe(kit kitFacts, current condition) {
-	switch {
-	case current.Serving || !kit.Established:
-		y.downSince = 0
-	case y.downSince == 0:
-		y.downSince = supervise.Now()
-	}
-}
-
-// count notes the daemons that came to serve between two bulletins of one relay.
-func (y *history) count(before, now condition) {
-	starts := now.Served
-	if before.Kit.ID == now.Kit.ID {
-		starts -= before.Served
-	}
-	if starts <= 0 || now.LastExit == "" {
-		return
-	}
-	// A relay that was itself away cannot know since when.
-	y.lastPause, y.lastExit = now.LastPause, now.LastExit
-	if y.downSince != 0 {
-		y.lastPause = max(y.lastPause, y.downSince.Elapsed())
-	}
-	y.restarts += starts
-	y.pause += y.lastPause
 }

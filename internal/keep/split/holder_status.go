@@ -1,6 +1,10 @@
 package split
 
-import "time"
+import (
+	"time"
+
+	"github.com/belay-storage/belay/internal/keep/supervise"
+)
 
 // Status describes a volume's mount. Its counts begin when the holder does.
 type Status struct {
@@ -49,4 +53,40 @@ func (h *Holder) Status() Status {
 		}
 		return status
 	})
+}
+
+// history is what a holder has seen of a mount's outages.
+type history struct {
+	restarts            int
+	pause, lastPause    time.Duration
+	lastExit, lastWords string
+	// downSince is zero while a daemon serves.
+	downSince supervise.Instant
+}
+
+func (y *history) observe(kit kitFacts, current condition) {
+	switch {
+	case current.Serving || !kit.Established:
+		y.downSince = 0
+	case y.downSince == 0:
+		y.downSince = supervise.Now()
+	}
+}
+
+// count notes the daemons that came to serve between two bulletins of one relay.
+func (y *history) count(before, now condition) {
+	starts := now.Served
+	if before.Kit.ID == now.Kit.ID {
+		starts -= before.Served
+	}
+	if starts <= 0 || now.LastExit == "" {
+		return
+	}
+	// A relay that was itself away cannot know since when.
+	y.lastPause, y.lastExit = now.LastPause, now.LastExit
+	if y.downSince != 0 {
+		y.lastPause = max(y.lastPause, y.downSince.Elapsed())
+	}
+	y.restarts += starts
+	y.pause += y.lastPause
 }

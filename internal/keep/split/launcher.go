@@ -2,13 +2,10 @@ package split
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -16,7 +13,6 @@ import (
 	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
-	"github.com/belay-storage/belay/internal/report"
 )
 
 // LauncherConfig describes the daemon's container.
@@ -116,72 +112,4 @@ func (l *launcher) serve(conn *link.Conn[request, notice]) {
 	}
 	_, fds, _ = conn.Receive()
 	link.CloseAll(fds...)
-}
-
-func (l *launcher) describeUploads() string {
-	queue, err := l.loadQueue()
-	var pending []string
-	if err == nil {
-		pending, err = queue.Whole().Pending()
-	}
-	if len(pending) > 0 {
-		return report.Enumerate(pending) + " is not uploaded"
-	} else if err != nil {
-		return err.Error()
-	}
-	return ""
-}
-
-// queueVersion covers queueNote.
-const queueVersion = 1
-
-// queueNote says where the last daemon kept its uploads, for the launchers of later pods too.
-type queueNote struct {
-	Version int           `json:"version"`
-	Queue   daemons.Queue `json:"queue"`
-}
-
-func (l *launcher) loadQueue() (daemons.Queue, error) {
-	if queue := view(&l.monitor, func() *daemons.Queue { return l.unstored }); queue != nil {
-		return *queue, nil
-	}
-	var note queueNote
-	content, err := os.ReadFile(filepath.Join(l.LauncherDir, queueName))
-	if errors.Is(err, os.ErrNotExist) {
-		return daemons.Queue{}, nil
-	}
-	if err == nil {
-		err = json.Unmarshal(content, &note)
-	}
-	if err == nil && note.Version != queueVersion {
-		err = fmt.Errorf("its note has version %d, and this program knows version %d", note.Version, queueVersion)
-	}
-	if err != nil {
-		return daemons.Queue{}, fmt.Errorf("find the daemon's write cache: %w", err)
-	}
-	return note.Queue, nil
-}
-
-func (l *launcher) storeQueue(queue daemons.Queue) error {
-	err := writeQueueNote(filepath.Join(l.LauncherDir, queueName), queue)
-	l.update(func() {
-		if l.unstored = nil; err != nil {
-			l.unstored = &queue
-		}
-	})
-	return err
-}
-
-func writeQueueNote(path string, queue daemons.Queue) error {
-	content, err := json.Marshal(queueNote{Version: queueVersion, Queue: queue})
-	if err != nil {
-		return err
-	}
-	draft := path + ".new"
-	_ = os.Remove(draft) // It may be another user's.
-	const readable = 0o644
-	if err := errors.Join(os.WriteFile(draft, content, readable), os.Chmod(draft, readable)); err != nil {
-		return err
-	}
-	return os.Rename(draft, path)
 }
