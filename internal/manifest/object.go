@@ -142,29 +142,3 @@ func As[T any](o *Object) (Typed[T], bool) {
 	}
 	return Typed[T]{Object: o, Value: value}, true
 }
-
-// outline is the lines of an object's fields, in the order of a walk from the top.
-// It is far smaller than the parsed document.
-type outline []outlineEntry
-
-type outlineEntry struct {
-	key  string
-	line int32
-	// size counts the entries below this one.
-	size int32
-}
-
-func (o outline) line(path []string) int {
-	line := 0
-	for _, key := range path {
-		i := 0
-		for i < len(o) && o[i].key != key {
-			i += 1 + int(o[i].size)
-		}
-		if i >= len(o) {
-			break
-		}
-		line, o = int(o[i].line), o[i+1:i+1+int(o[i].size)]
-	}
-	return line
-}

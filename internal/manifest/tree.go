@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strconv"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -151,30 +150,4 @@ func boolean(word string) (truth, ok bool) {
 		return false, true
 	}
 	return false, false
-}
-
-// appendOutline records the lines below n, whose piece starts at the given line. It
-// follows no alias, so that each line is one of the object's own.
-func appendOutline(o outline, n *yaml.Node, first int) outline {
-	add := func(key string, line int, below *yaml.Node) {
-		i := len(o)
-		o = append(o, outlineEntry{key: key, line: int32(first + line - 1)})
-		if below != nil {
-			o = appendOutline(o, below, first)
-		}
-		o[i].size = int32(len(o) - i - 1)
-	}
-	for i, item := range elements(n) {
-		add(strconv.Itoa(i), item.Line, item)
-	}
-	for i := 0; n.Kind == yaml.MappingNode && i+1 < len(n.Content); i += 2 {
-		switch key := n.Content[i]; key.Value {
-		case "spec", "jobTemplate", "template", "containers", "initContainers", "volumeMounts", "volumeDevices", "volumes",
-			"volumeClaimTemplates", "persistentVolumeClaim", "persistentVolumeClaimRetentionPolicy", "securityContext", "claimRef", "csi":
-			add(key.Value, key.Line, n.Content[i+1])
-		default:
-			add(key.Value, key.Line, nil)
-		}
-	}
-	return o
 }

@@ -131,22 +131,3 @@ func (c Cluster) await(ctx context.Context, patience time.Duration, what string,
 func beingReclaimed(volume *corev1.PersistentVolume) bool {
 	return hazard.Reclaims(volume) && (volume.Status.Phase == corev1.VolumeReleased || volume.Status.Phase == corev1.VolumeFailed)
 }
-
-// byIdentity indexes volumes by the storage behind them.
-type byIdentity map[hazard.Identity][]*corev1.PersistentVolume
-
-func indexVolumes(volumes []volumeObject) byIdentity {
-	index := byIdentity{}
-	for _, v := range volumes {
-		if id, ok := hazard.VolumeIdentity(v.typed); ok {
-			index[id] = append(index[id], v.typed)
-		}
-	}
-	return index
-}
-
-// sharing returns the volumes that hold the same data, under any name.
-func (x byIdentity) sharing(volume *corev1.PersistentVolume) []*corev1.PersistentVolume {
-	id, _ := hazard.VolumeIdentity(volume)
-	return x[id]
-}

@@ -3,9 +3,7 @@ package migrate
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -201,31 +199,4 @@ func (p *planner) checkSecrets(ctx context.Context) error {
 		}
 		return err
 	})
-}
-
-// planCompanion creates a class or a profile, and never changes one that others may be using.
-func (p *planner) planCompanion(ctx context.Context, want object[metav1.PartialObjectMetadata]) error {
-	k := kindOf(want.raw)
-	p.brought[k][want.typed.Name] = true
-	have, err := get[metav1.PartialObjectMetadata](ctx, p.cluster, k.resource(), "", want.typed.Name)
-	same := func(field string) bool { return reflect.DeepEqual(have.raw.Object[field], want.raw.Object[field]) }
-	switch {
-	case err != nil:
-		return err
-	case have.raw == nil && k == kindProfile:
-		p.create(want.raw, fmt.Sprintf("runs the image %v on nodes", fields(want.raw, "spec")["image"]))
-	case have.raw == nil:
-		p.create(want.raw, "")
-	case k == kindProfile && !same("spec"):
-		p.lackf("%s differs from the export's. A profile says where the data is, so its volumes may show other files. Compare the two.", describe(want.raw))
-	case !same("provisioner"):
-		p.lackf("%s is here with the provisioner %v, and the export's has %v. Rename the class in the export.",
-			describe(want.raw), have.raw.Object["provisioner"], want.raw.Object["provisioner"])
-	case !same("parameters"):
-		p.warnf("%s has other parameters here. They apply only to new volumes.", describe(want.raw))
-		fallthrough
-	default:
-		p.keep(want.raw, "is here already")
-	}
-	return nil
 }

@@ -11,8 +11,6 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/prometheus/client_golang/prometheus"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -234,17 +232,3 @@ func (a *attacher) releaseVolume(ctx context.Context, pv *corev1.PersistentVolum
 	}
 	return nil
 }
-
-// errRefused is in the error of a call that the driver turned down until something else has changed.
-var errRefused = errors.New("refused")
-
-// callError leaves out gRPC's wrapping, because people read the error in an Event.
-type callError struct{ answer *status.Status }
-
-func (e callError) Error() string { return e.answer.Message() }
-
-func (e callError) Is(target error) bool {
-	return target == errRefused && e.answer.Code() == codes.FailedPrecondition
-}
-
-func plain(err error) error { return callError{status.Convert(err)} }
