@@ -3,15 +3,12 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
-	"time"
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/rest"
 
 	"github.com/belay-storage/belay/internal/check/live"
 	"github.com/belay-storage/belay/internal/report"
@@ -42,12 +39,4 @@ func readCluster(ctx context.Context, flags *clusterFlags, stderr io.Writer) (*l
 		fmt.Fprintf(stderr, "belay: %s\n", report.Printable(unseen))
 	}
 	return snapshot, nil
-}
-
-// forPerson keeps a request from waiting for ever, and shows the server's warnings as kubectl does.
-func forPerson(config *rest.Config, stderr io.Writer) *rest.Config {
-	config = rest.CopyConfig(config)
-	config.Timeout = cmp.Or(config.Timeout, time.Minute)
-	config.WarningHandler = rest.NewWarningWriter(stderr, rest.WarningWriterOptions{Deduplicate: true})
-	return config
 }

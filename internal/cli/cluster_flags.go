@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
+	"time"
 
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/kubernetes"
@@ -81,4 +83,12 @@ func clientOf(flags *clusterFlags) (kubernetes.Interface, target, error) {
 		return nil, target{}, fmt.Errorf("connect to the cluster: %w", err)
 	}
 	return client, cluster, nil
+}
+
+// forPerson keeps a request from waiting for ever, and shows the server's warnings as kubectl does.
+func forPerson(config *rest.Config, stderr io.Writer) *rest.Config {
+	config = rest.CopyConfig(config)
+	config.Timeout = cmp.Or(config.Timeout, time.Minute)
+	config.WarningHandler = rest.NewWarningWriter(stderr, rest.WarningWriterOptions{Deduplicate: true})
+	return config
 }

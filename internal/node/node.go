@@ -29,7 +29,9 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -294,4 +296,17 @@ func (n *Node) resolve(path string) (string, error) {
 		return "", volume.Errorf(volume.Invalid, "%s lies outside kubelet's folder, %s: if kubelet uses another, set the chart's kubeletDir", resolved, n.KubeletDir)
 	}
 	return resolved, nil
+}
+
+// find returns nil for a volume that has no entry.
+func (n *Node) find(key volume.Key) *entry {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.entries[key]
+}
+
+func (n *Node) snapshot() []*entry {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.Collect(maps.Values(n.entries))
 }

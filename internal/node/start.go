@@ -194,9 +194,3 @@ func (n *Node) Shutdown(ctx context.Context) {
 		}
 	}
 }
-
-func (n *Node) snapshot() []*entry {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return slices.Collect(maps.Values(n.entries))
-}

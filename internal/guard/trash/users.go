@@ -4,13 +4,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/belay-storage/belay/internal/hazard"
 	"github.com/belay-storage/belay/internal/kube"
 )
 
@@ -68,46 +66,4 @@ func (b Bin) scheduledPods(ctx context.Context, name Name) ([]*corev1.Pod, error
 		return nil, fmt.Errorf("list the pods of the claim %s: %w", name, err)
 	}
 	return pods, nil
-}
-
-// census finds a volume's twins, the other volumes on its storage, by a live list. Callers that wait
-// together share one list, but none gets a list that began before it asked.
-type census struct {
-	mutex   sync.Mutex
-	began   time.Time
-	volumes map[hazard.Identity][]string
-}
-
-// twin returns "" if there is none.
-func (c *census) twin(ctx context.Context, b Bin, pv *corev1.PersistentVolume) (string, error) {
-	identity, known := hazard.VolumeIdentity(pv)
-	if !known {
-		return "", nil
-	}
-	asked := time.Now()
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if !c.began.After(asked) {
-		began, volumes := time.Now(), map[hazard.Identity][]string{}
-		if err := b.eachVolume(ctx, func(other *corev1.PersistentVolume) {
-			if identity, known := hazard.VolumeIdentity(other); known {
-				volumes[identity] = append(volumes[identity], other.Name)
-			}
-		}); err != nil {
-			return "", err
-		}
-		c.began, c.volumes = began, volumes
-	}
-	for _, name := range c.volumes[identity] {
-		if name != pv.Name {
-			return name, nil
-		}
-	}
-	return "", nil
-}
-
-func sameStorage(a, b *corev1.PersistentVolume) bool {
-	first, known := hazard.VolumeIdentity(a)
-	second, _ := hazard.VolumeIdentity(b)
-	return known && first == second
 }
