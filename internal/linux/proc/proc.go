@@ -93,13 +93,18 @@ func (id ID) open() (int, error) {
 		return -1, unix.ESRCH
 	}
 	fd, err := unix.PidfdOpen(id.PID, 0)
-	if now, gone := Inspect(id.PID); gone != nil || now.ID != id {
-		if err == nil {
-			_ = unix.Close(fd)
-		}
-		return -1, unix.ESRCH
+	now, unseen := Inspect(id.PID)
+	if unseen == nil && now.ID == id {
+		return fd, err
 	}
-	return fd, err
+	if err == nil {
+		_ = unix.Close(fd)
+	}
+	// A shortage here says nothing about the other process.
+	if errors.Is(unseen, unix.EMFILE) || errors.Is(unseen, unix.ENFILE) || errors.Is(unseen, unix.ENOMEM) {
+		return -1, unseen
+	}
+	return -1, unix.ESRCH
 }
 
 // Signal sends a signal. A process that is already gone is no error.

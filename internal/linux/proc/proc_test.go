@@ -2,6 +2,7 @@ package proc
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -33,6 +34,24 @@ func FuzzParseStat(f *testing.F) {
 			t.Errorf("the name %q is not in %q", process.Name, line)
 		}
 	})
+}
+
+func TestALiveProcessIsNotTakenForGoneWhenDescriptorsRunOut(t *testing.T) {
+	self, err := Inspect(os.Getpid())
+	var limit unix.Rlimit
+	if err := errors.Join(err, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)); err != nil {
+		t.Fatal(err)
+	}
+	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max}); err != nil {
+		t.Fatal(err)
+	}
+	waited, signalled := self.Wait(t.Context()), self.Signal(0)
+	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
+		t.Fatal(err)
+	}
+	if !errors.Is(waited, unix.EMFILE) || !errors.Is(signalled, unix.EMFILE) {
+		t.Errorf("Wait gave %v and Signal %v, want both to report the shortage", waited, signalled)
+	}
 }
 
 // theReaper serves every run of the tests: two reapers would take each other's children.
