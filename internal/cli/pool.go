@@ -120,8 +120,13 @@ volume deleted; with --to, no cluster is asked.`,
   # The old cluster is gone, and its node n1 never released the volume
   belay pool hand-over /mnt/shared/belay pvc-0c6e41d2 --context new --off n1`,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if err := new(pool.UUID).UnmarshalText([]byte(to)); cmd.Flags().Changed("to") && err != nil {
-				return errors.New("--to must be the UID of a cluster's namespace kube-system")
+			if cmd.Flags().Changed("to") {
+				var id pool.UUID
+				if id.UnmarshalText([]byte(to)) != nil {
+					return errors.New("--to must be the UID of a cluster's namespace kube-system")
+				}
+				// A cluster knows itself only in this spelling.
+				to = id.String()
 			}
 			return cobra.ExactArgs(2)(cmd, args)
 		},

@@ -42,7 +42,7 @@ func TestAPoolIsMadeListedAndHandedOver(t *testing.T) {
 	run(exitUsage, "--to must be", "pool", "hand-over", dir, "v", "--to", "production")
 	run(exitFailure, "neither the name", "pool", "show", dir, "../v")
 	run(exitFailure, "holds the volume", "pool", "hand-over", dir, "v", "--to", next, "--yes")
-	run(0, "now belongs", "pool", "hand-over", dir, "v", "--to", next, "--off", "n1", "--yes")
+	run(0, "now belongs", "pool", "hand-over", dir, "v", "--to", strings.ToUpper(next), "--off", "n1", "--yes")
 	run(0, "handed-over", "pool", "show", dir, string(v.Handle.ID()))
 
 	// One damaged volume hides no other.
