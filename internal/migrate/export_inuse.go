@@ -18,6 +18,10 @@ func (c Cluster) refuseInUse(ctx context.Context, sources []source, options Expo
 		}
 		uses, err = c.await(ctx, options.Patience, "the volumes to detach", func() ([]string, error) { return c.attachmentsOf(ctx, sources) })
 	}
+	if err == nil && len(uses) == 0 {
+		// A pod may have come during the wait, and not every driver attaches.
+		uses, err = c.podsOn(ctx, sources, options.Namespace)
+	}
 	switch {
 	case err != nil && (!options.AllowInUse || ctx.Err() != nil):
 		return fmt.Errorf("cannot tell whether the volumes are in use, so nothing was changed (--allow-in-use goes ahead): %w", err)

@@ -56,6 +56,19 @@ func TestExportChangesNothingWhileAVolumeIsInUse(t *testing.T) {
 	}
 }
 
+func TestExportSeesAPodThatCameWhileItWaitedForADetach(t *testing.T) {
+	source := newFake(t, sample(t, "kubectl.yaml"))
+	late := newFake(t, `{apiVersion: v1, kind: Pod, metadata: {namespace: shop, name: web},
+  spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: orders}}]}}`)
+	source.client.PrependReactor("list", "volumeattachments", func(clienttesting.Action) (bool, runtime.Object, error) {
+		pod := must(late.client.Tracker().Get(coreResource("pods"), "shop", "web"))(t)
+		must(0, source.client.Tracker().Add(pod))(t)
+		return false, nil, nil
+	})
+	_, err := source.Export(t.Context(), ExportOptions{Selection: shop})
+	wantError(t, err, "the pod shop/web uses orders")
+}
+
 func TestExportTakesOnlyWhatIsChosenAndCanBeKept(t *testing.T) {
 	for _, c := range []struct {
 		selection Selection
