@@ -12,13 +12,18 @@ import (
 	"github.com/belay-storage/belay/test/lab/suite"
 )
 
-// The container's first act is to print the limits that its cgroup has on its volume's device.
-const printLimits = `device=$(awk '$5 == "/data" { print $3 }' /proc/self/mountinfo)
-	echo limits: $(cd /sys/fs/cgroup/blkio; cat blkio.throttle.write_bps_device blkio.throttle.write_iops_device \
+const printDevice = `awk '$5 == "/data" { print $3 }' /proc/self/mountinfo`
+
+// On cgroup v1, the container's first act is to print the limits that its cgroup has on its volume's device.
+const printLimits = `device=$(` + printDevice + `)
+	echo limits: $(cd /sys/fs/cgroup/blkio 2>/dev/null && cat blkio.throttle.write_bps_device blkio.throttle.write_iops_device \
 		blkio.throttle.read_bps_device blkio.throttle.read_iops_device | sed -n "s/^$device //p")`
 
-// classLimits are those of belay-scratch.
-const classLimits = "limits: 20971520 500 20971520 500"
+// The limits of belay-scratch.
+const (
+	classLimitsV1 = "limits: 20971520 500 20971520 500"
+	classLimitsV2 = "rbps=20971520 wbps=20971520 riops=500 wiops=500"
+)
 
 func scratchApp(name string, node lab.Node) lab.App {
 	return lab.App{
@@ -39,7 +44,13 @@ func wantLimitedFromTheStart(t *testing.T, pod *corev1.Pod, run int) {
 		line = logs[run].Lines[0].Text
 		return nil
 	}))
-	want(t, fmt.Sprintf("the first line of run %d", run), line, classLimits)
+	if !lab.CgroupV2() {
+		want(t, fmt.Sprintf("the first line of run %d", run), line, classLimitsV1)
+		return
+	}
+	// The pod's cgroup outlives its containers, and they cannot see it.
+	rule := suite.Must(cluster.Node(pod.Spec.NodeName).Run(t.Context(), "cat", "/sys/fs/cgroup/kubepods/besteffort/pod"+string(pod.UID)+"/io.max"))(t)
+	want(t, fmt.Sprintf("the pod's io.max in run %d", run), strings.TrimSpace(rule), sh(t, pod, printDevice)+" "+classLimitsV2)
 }
 
 func TestScratchIsLimitedFromEachStart(t *testing.T) {
@@ -49,12 +60,14 @@ func TestScratchIsLimitedFromEachStart(t *testing.T) {
 	app := scratchApp("noisy", node)
 	pod := start(t, tenant, app)
 	v := suite.Must(tenant.AwaitBound(ctx, app.EphemeralClaim()))(t)
-	device := sh(t, pod, `awk '$5 == "/data" { print $3 }' /proc/self/mountinfo; echo kept >note`)
+	device := sh(t, pod, printDevice+"; echo kept >note")
 
 	suite.Step(t, "HasItsSize", func(t *testing.T) { wantFailure(t, pod, fill(40), noSpace) })
 	suite.Step(t, "IsLimitedAndToldWhereNot", func(t *testing.T) {
 		wantLimitedFromTheStart(t, pod, 0)
-		suite.Check(t, cluster.AwaitEvent(ctx, pod, "cgroup v1", "writeback"))
+		if !lab.CgroupV2() {
+			suite.Check(t, cluster.AwaitEvent(ctx, pod, "cgroup v1", "writeback"))
+		}
 	})
 	suite.Step(t, "RestartIsNoEscape", func(t *testing.T) {
 		suite.Check(t, cluster.Kill(ctx, pod, "app"))
@@ -69,7 +82,7 @@ func TestScratchIsLimitedFromEachStart(t *testing.T) {
 	suite.Step(t, "GoesWithThePodAndTakesItsLimitsAlong", func(t *testing.T) {
 		remove(t, pod)
 		awaitDestroyed(t, v)
-		rules := suite.Must(node.Run(ctx, "sh", "-c", `find /sys/fs/cgroup/blkio -name 'blkio.throttle.*_device' -exec cat {} + 2>/dev/null; true`))(t)
+		rules := suite.Must(node.Run(ctx, "sh", "-c", `find /sys/fs/cgroup \( -name 'blkio.throttle.*_device' -o -name io.max \) -exec cat {} + 2>/dev/null; true`))(t)
 		if strings.Contains(rules, device+" ") {
 			t.Errorf("the node still has limits on %s:\n%s", device, rules)
 		}
