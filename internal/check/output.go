@@ -50,40 +50,33 @@ func (r *Result) WriteText(to io.Writer) error {
 		if n := counts[severity]; n > 0 && severity == Info {
 			parts = append(parts, strconv.Itoa(n)+" info")
 		} else if n > 0 {
-			parts = append(parts, count(n, severity.String()))
+			parts = append(parts, report.Counted(n, severity.String()))
 		}
 	}
 	if len(r.Problems) > 0 {
-		fmt.Fprintf(out, "The check is incomplete: %s in the input. ", count(len(r.Problems), "problem"))
+		fmt.Fprintf(out, "The check is incomplete: %s in the input. ", report.Counted(len(r.Problems), "problem"))
 	}
 	switch {
 	case parts != nil:
-		fmt.Fprintf(out, "%s in %s.", enumerate(parts), count(r.Objects, "object"))
+		fmt.Fprintf(out, "%s in %s.", enumerate(parts), report.Counted(r.Objects, "object"))
 	case len(r.Problems) > 0:
-		fmt.Fprintf(out, "%s could be read.", count(r.Objects, "object"))
+		fmt.Fprintf(out, "%s could be read.", report.Counted(r.Objects, "object"))
 	case len(r.Unseen) > 0:
-		fmt.Fprintf(out, "No findings in the %s that could be seen.", count(r.Objects, "object"))
+		fmt.Fprintf(out, "No findings in the %s that could be seen.", report.Counted(r.Objects, "object"))
 	default:
-		fmt.Fprintf(out, "No findings in %s.", count(r.Objects, "object"))
+		fmt.Fprintf(out, "No findings in %s.", report.Counted(r.Objects, "object"))
 	}
 	if r.Silenced > 0 {
 		fmt.Fprintf(out, " %d silenced.", r.Silenced)
 	}
 	if r.Patches > 0 {
-		fmt.Fprintf(out, " %s not judged: patches, or incomplete.", count(r.Patches, "more object"))
+		fmt.Fprintf(out, " %s not judged: patches, or incomplete.", report.Counted(r.Patches, "more object"))
 	}
 	if parts != nil {
 		fmt.Fprint(out, " `belay check --explain RULE` says more.")
 	}
 	fmt.Fprintln(out)
 	return out.Flush()
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return strconv.Itoa(n) + " " + noun + "s"
 }
 
 // WriteJSON writes the form that docs/check.md describes.

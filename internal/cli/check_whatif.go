@@ -3,7 +3,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +13,7 @@ import (
 	"github.com/belay-storage/belay/internal/check/live"
 	"github.com/belay-storage/belay/internal/check/whatif"
 	"github.com/belay-storage/belay/internal/manifest"
+	"github.com/belay-storage/belay/internal/report"
 )
 
 const whatIfUsage = "play an `EVENT` through in place of the rules: " + whatif.Usage
@@ -83,17 +83,15 @@ func canPredict(snapshot *live.Snapshot, event whatif.Event) error {
 }
 
 func writePredictions(out io.Writer, event whatif.Event, predictions []whatif.Prediction, unseen []string, asJSON bool) error {
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
 	switch all := event.Action == whatif.All; {
 	case all && asJSON:
-		return encoder.Encode(struct {
+		return report.JSON(out, struct {
 			Version int                 `json:"version"`
 			Events  []whatif.Prediction `json:"events"`
 			Unseen  []string            `json:"unseen"`
 		}{whatIfVersion, predictions, unseen})
 	case asJSON:
-		return encoder.Encode(struct {
+		return report.JSON(out, struct {
 			Version int `json:"version"`
 			whatif.Prediction
 			Unseen []string `json:"unseen"`

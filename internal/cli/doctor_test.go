@@ -94,4 +94,9 @@ func TestDoctorKeepsANameText(t *testing.T) {
 	if err := found.WriteText(&text); err != nil || strings.Count(text.String(), "\n") != 4 || !strings.Contains(text.String(), `umount '/mnt/it'\''s\x1b[2J\nok; $(reboot)'`) {
 		t.Errorf("wrote %q: %v", text.String(), err)
 	}
+	found.Add("check", doctor.One(doctor.Problem, "\u009b2J\u202e", ""))
+	text.Reset()
+	if err := found.WriteJSON(&text); err != nil || !strings.Contains(text.String(), `"\u009b2J\u202e"`) {
+		t.Errorf("wrote %q: %v", text.String(), err)
+	}
 }

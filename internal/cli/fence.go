@@ -5,7 +5,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -186,9 +185,7 @@ func (o *fenceOptions) writeList(ctx context.Context, cmd *cobra.Command, fences
 	case len(all) == 0 && unread != nil:
 		return unread
 	case o.format == statusJSON:
-		encoder := json.NewEncoder(cmd.OutOrStdout())
-		encoder.SetIndent("", "  ")
-		return errors.Join(encoder.Encode(append([]fence.Attestation{}, all...)), unread)
+		return errors.Join(report.JSON(cmd.OutOrStdout(), append([]fence.Attestation{}, all...)), unread)
 	case len(all) == 0:
 		fmt.Fprintln(cmd.OutOrStdout(), "No node is fenced.")
 		return nil

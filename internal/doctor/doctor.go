@@ -5,7 +5,6 @@
 package doctor
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -89,10 +88,7 @@ func (r Report) Count(status Status) (count int) {
 
 // WriteJSON writes the report for a script.
 func (r Report) WriteJSON(out io.Writer) error {
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(struct {
+	return report.JSON(out, struct {
 		Version  int       `json:"version"`
 		Problems int       `json:"problems"`
 		Warnings int       `json:"warnings"`
@@ -118,20 +114,12 @@ func (r Report) WriteText(out io.Writer) error {
 			fmt.Fprintf(&text, "%-7s  %-*s  -> %s\n", "", width, "", report.Printable(f.Mend))
 		}
 	}
-	fmt.Fprintf(&text, "\n%s, %s", Counted(r.Count(Problem), "problem"), Counted(r.Count(Warning), "warning"))
+	fmt.Fprintf(&text, "\n%s, %s", report.Counted(r.Count(Problem), "problem"), report.Counted(r.Count(Warning), "warning"))
 	if unknown := r.Count(Unknown); unknown > 0 {
-		fmt.Fprintf(&text, ", and %s that could not be seen", Counted(unknown, "thing"))
+		fmt.Fprintf(&text, ", and %s that could not be seen", report.Counted(unknown, "thing"))
 	}
 	_, err := fmt.Fprintln(out, text.String()+".")
 	return err
-}
-
-// Counted gives "1 node" or "2 nodes".
-func Counted(count int, noun string) string {
-	if count == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", count, noun)
 }
 
 // Size writes a number of bytes for a message.

@@ -35,6 +35,14 @@ func Lines(text string) string {
 	return strings.Join(lines, "\n  ")
 }
 
+// Counted gives "1 node" or "2 nodes".
+func Counted(count int, noun string) string {
+	if count == 1 {
+		return "1 " + noun
+	}
+	return strconv.Itoa(count) + " " + noun + "s"
+}
+
 // Enumerate lists the first few names on one line.
 func Enumerate(names []string) string {
 	const shown = 20

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -139,8 +138,7 @@ func (w *World) findStores() {
 			continue
 		}
 		s.class, _ = w.set.ClassOf(claim.Object, claim.Value)
-		owner := metav1.GetControllerOf(claim.Value)
-		s.ephemeral = owner != nil && owner.Kind == string(manifest.KindPod) && strings.HasPrefix(claim.Name, owner.Name+"-")
+		s.ephemeral = hazard.Ephemeral(claim.Value)
 		users := w.set.Users(claim)
 		if makers := w.set.Makers(claim.Ref); len(makers) > 0 {
 			s.maker, users = makers[0], append(slices.Clone(users), makers[0])

@@ -123,7 +123,7 @@ func (e *exam) webhook(ctx context.Context) (found doctor.Findings) {
 	}) {
 		found.Add(doctor.Problem, "The Service "+namespace+"/"+admission.Name+" leads to no pod."+unchecked, "Get the guard Ready. If the Service is gone, `helm upgrade --reuse-values` puts it back.")
 	}
-	return found.Or(fmt.Sprintf("%s, with a Ready guard and a certificate until %s.", doctor.Counted(len(hooks), "hook"), date))
+	return found.Or(fmt.Sprintf("%s, with a Ready guard and a certificate until %s.", report.Counted(len(hooks), "hook"), date))
 }
 
 func (e *exam) trash(ctx context.Context) (found doctor.Findings) {
@@ -172,7 +172,7 @@ func (e *exam) trash(ctx context.Context) (found doctor.Findings) {
 	if len(names) > 0 {
 		found.Add(doctor.Warning, "The trash has marks or records that cannot be read, and so never expire: "+report.Enumerate(names)+".", "Use the release of belay that wrote them. `belay trash list` shows them.")
 	}
-	return found.Or(fmt.Sprintf("In force, with the retention %s. It has %s.", retention, doctor.Counted(len(entries), "volume")))
+	return found.Or(fmt.Sprintf("In force, with the retention %s. It has %s.", retention, report.Counted(len(entries), "volume")))
 }
 
 func inState(entries []trash.Entry, state trash.State) (names []string) {

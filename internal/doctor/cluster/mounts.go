@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/doctor"
+	"github.com/belay-storage/belay/internal/report"
 )
 
 // mounts repeats what the mount pods, the plugins and the sentinels say.
@@ -45,5 +46,5 @@ func (e *exam) mounts(context.Context) (found doctor.Findings) {
 		}
 	}
 	found = append(found, e.unscraped("the health of mounts", plugin, sentinel)...)
-	return found.Or(fmt.Sprintf("The plugins have %s, and the sentinels watch %s. None reports a problem.", doctor.Counted(healthy, "volume"), doctor.Counted(int(watched), "mount")))
+	return found.Or(fmt.Sprintf("The plugins have %s, and the sentinels watch %s. None reports a problem.", report.Counted(healthy, "volume"), report.Counted(int(watched), "mount")))
 }

@@ -204,7 +204,7 @@ func (e *exam) registration(ctx context.Context) (found doctor.Findings) {
 	}
 	r, installed := e.rolloutOf(plugin)
 	if !installed {
-		return found.Or(doctor.Counted(len(e.nodes.items), "node") + " Ready. The CSI driver is not installed.")
+		return found.Or(report.Counted(len(e.nodes.items), "node") + " Ready. The CSI driver is not installed.")
 	}
 	known := list[storagev1.CSINode](ctx, e, e.Client.StorageV1().CSINodes().List, "")
 	if known.err != nil {
@@ -238,7 +238,7 @@ func (e *exam) registration(ctx context.Context) (found doctor.Findings) {
 		found.Add(doctor.Problem, "The driver is not registered with the kubelet of "+report.Enumerate(unknown)+", so its volumes cannot be mounted there.",
 			"See that the chart's kubeletDir is kubelet's --root-dir. Then delete the plugin's pod there, which leaves mounts alone.")
 	}
-	return found.Or(fmt.Sprintf("The driver is registered on %d of %s.", registered, doctor.Counted(len(e.nodes.items), "node")))
+	return found.Or(fmt.Sprintf("The driver is registered on %d of %s.", registered, report.Counted(len(e.nodes.items), "node")))
 }
 
 // spread describes pods that differ, by what they differ in.

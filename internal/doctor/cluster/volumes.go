@@ -15,6 +15,7 @@ import (
 	"github.com/belay-storage/belay/internal/check"
 	"github.com/belay-storage/belay/internal/check/live"
 	"github.com/belay-storage/belay/internal/doctor"
+	"github.com/belay-storage/belay/internal/report"
 	"github.com/belay-storage/belay/internal/volume"
 )
 
@@ -63,7 +64,7 @@ func (e *exam) class(ctx context.Context, class *storagev1.StorageClass, profile
 	case kind.Pooled() && !hasController:
 		found.Add(doctor.Unknown, "Cannot see which pools there are, without the controller's Deployment.", "See what the check parts says.")
 	case kind.Pooled() && pool == "" && len(pools) != 1:
-		broken("names no pool, and Belay has "+doctor.Counted(len(pools), "pool"), "Give the chart's value pools exactly one, or name one and "+remake)
+		broken("names no pool, and Belay has "+report.Counted(len(pools), "pool"), "Give the chart's value pools exactly one, or name one and "+remake)
 	case kind.Pooled() && pool != "" && !slices.Contains(pools, pool):
 		broken(fmt.Sprintf("names the pool %q, which Belay does not have", pool), "Add it to the chart's value pools, or "+remake)
 	case kind != volume.KindFUSE:
@@ -103,7 +104,7 @@ func (e *exam) volumes(ctx context.Context) (found doctor.Findings) {
 		found.Add(doctor.Problem, fmt.Sprintf("And %d more.", more), "Run `belay check --cluster`.")
 	}
 	if len(snapshot.Unseen) > 0 {
-		found.Add(doctor.Unknown, snapshot.Unseen[0]+fmt.Sprintf(" In all, %s could not be read.", doctor.Counted(len(snapshot.Unseen), "list")), "`belay check --cluster` names each.")
+		found.Add(doctor.Unknown, snapshot.Unseen[0]+fmt.Sprintf(" In all, %s could not be read.", report.Counted(len(snapshot.Unseen), "list")), "`belay check --cluster` names each.")
 	}
-	return found.Or(fmt.Sprintf("Of %s, none is lost, stuck or on a dead node. `belay check --cluster` also finds what could go wrong.", doctor.Counted(len(snapshot.Set.Volumes()), "volume")))
+	return found.Or(fmt.Sprintf("Of %s, none is lost, stuck or on a dead node. `belay check --cluster` also finds what could go wrong.", report.Counted(len(snapshot.Set.Volumes()), "volume")))
 }

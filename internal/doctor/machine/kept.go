@@ -12,6 +12,7 @@ import (
 	"github.com/belay-storage/belay/internal/doctor"
 	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/relay"
+	"github.com/belay-storage/belay/internal/report"
 	"github.com/belay-storage/belay/internal/volume"
 )
 
@@ -77,7 +78,7 @@ func (m Machine) keptMounts() doctor.Findings {
 	if len(mounts) == 0 {
 		return found.Or("This user keeps no mount.")
 	}
-	return found.Or("This user keeps " + doctor.Counted(len(mounts), "mount") + ", serving and with every write protected.")
+	return found.Or("This user keeps " + report.Counted(len(mounts), "mount") + ", serving and with every write protected.")
 }
 
 func keptMount(mount keep.Status) (found doctor.Findings) {

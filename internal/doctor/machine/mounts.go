@@ -121,7 +121,7 @@ func (m Machine) fuseMounts(ctx context.Context) doctor.Findings {
 	if len(unseen) > 0 {
 		found.Add(doctor.Unknown, "This user cannot ask "+report.Enumerate(unseen)+".", "Run `belay doctor` as the user who made the mount.")
 	}
-	return found.Or(doctor.Counted(len(paths), "FUSE mount") + ", and none is dead or hung.")
+	return found.Or(report.Counted(len(paths), "FUSE mount") + ", and none is dead or hung.")
 }
 
 func mendDead(path string, recorded bool) string {

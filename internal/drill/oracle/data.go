@@ -7,6 +7,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/belay-storage/belay/internal/report"
 )
 
 // audit follows one writer's acknowledged writes through the readings, from the last back to the first.
@@ -112,7 +114,7 @@ func (j *Judgement) lost(v *volume) {
 		return
 	}
 	j.Figures.Lost += lost
-	message := fmt.Sprintf("%d of %s to %s %s lost: %s.", lost, count(v.writes(), "acknowledged write"), v, is(lost), some(which, "; "))
+	message := fmt.Sprintf("%d of %s to %s %s lost: %s.", lost, report.Counted(v.writes(), "acknowledged write"), v, is(lost), some(which, "; "))
 	if destroyed != "" {
 		message += sentence(" The volume was destroyed: " + destroyed)
 	}
@@ -184,7 +186,7 @@ func (j *Judgement) corrupt(v *volume, writers map[string]*writer) {
 	report := func(counts worst, noun, format string) {
 		if n, whose := counts.sum(writers); n > 0 {
 			j.Figures.Corrupt = min(j.Figures.Corrupt+n, most)
-			j.find(Corrupt, v, fmt.Sprintf(format, count(n, noun), whose, is(n), v))
+			j.find(Corrupt, v, fmt.Sprintf(format, report.Counted(n, noun), whose, is(n), v))
 		}
 	}
 	report(damaged, "record", "%s of %s %s damaged on %s, beyond what failed or unfinished writes explain.")
@@ -216,6 +218,6 @@ func (j *Judgement) doubled(v *volume, writers map[string]*writer) {
 	}
 	if total > 0 {
 		j.Figures.Doubled += total
-		j.find(Doubled, v, fmt.Sprintf("%s %s on %s more than once: %s.", count(total, "record"), is(total), v, some(which, "; ")))
+		j.find(Doubled, v, fmt.Sprintf("%s %s on %s more than once: %s.", report.Counted(total, "record"), is(total), v, some(which, "; ")))
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/belay-storage/belay/internal/report"
 )
 
 // Judge gives a history's verdict, with the broken promises and the figures behind it.
@@ -55,7 +57,7 @@ func verdict(h History, volumes []*volume, findings []Finding) (Verdict, string)
 	}
 	for _, v := range volumes {
 		if n := v.writes(); n > 0 && len(v.readings) == 0 {
-			return Error, fmt.Sprintf("%s was never read back, so nothing is known of its %s", v, count(n, "acknowledged write"))
+			return Error, fmt.Sprintf("%s was never read back, so nothing is known of its %s", v, report.Counted(n, "acknowledged write"))
 		}
 	}
 	return Held, ""
@@ -93,7 +95,7 @@ func (j *Judgement) errors(v *volume) {
 		}
 		j.Figures.Errors += failed
 		j.find(ErrorsSeen, v, sentence(fmt.Sprintf("%s on %s failed%s in %s (%s, number %d): %s",
-			count(failed, noun), v, firstOf(failed), by, first.Method, first.Seq, first.Error)))
+			report.Counted(failed, noun), v, firstOf(failed), by, first.Method, first.Seq, first.Error)))
 	}
 	var unreadable []Reading
 	for _, r := range v.readings {
@@ -104,7 +106,7 @@ func (j *Judgement) errors(v *volume) {
 	if unreadable != nil {
 		j.Figures.Errors += len(unreadable)
 		j.find(ErrorsSeen, v, sentence(fmt.Sprintf("%s of %s failed%s%s: %s",
-			count(len(unreadable), "reading"), v, firstOf(len(unreadable)), on(unreadable[0].Node), unreadable[0].Error)))
+			report.Counted(len(unreadable), "reading"), v, firstOf(len(unreadable)), on(unreadable[0].Node), unreadable[0].Error)))
 	}
 }
 

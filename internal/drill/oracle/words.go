@@ -22,13 +22,6 @@ func Quantity(value float64, unit string) string {
 
 func seconds(d time.Duration) string { return fmt.Sprintf("%.1f s", d.Seconds()) }
 
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return strconv.Itoa(n) + " " + noun + "s"
-}
-
 func is(n int) string {
 	if n == 1 {
 		return "is"

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-storage/belay/internal/drill/wire"
+	"github.com/belay-storage/belay/internal/kube"
 	"github.com/belay-storage/belay/internal/report"
 )
 
@@ -134,7 +135,7 @@ func (c Cluster) Orphans(ctx context.Context) (names []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	err = c.eachVolume(ctx, func(pv *corev1.PersistentVolume) {
+	err = kube.EachVolume(ctx, c.Client, func(pv *corev1.PersistentVolume) {
 		claim := pv.Spec.ClaimRef
 		if claim != nil && strings.HasPrefix(claim.Namespace, wire.Prefix) && pv.Status.Phase == corev1.VolumeReleased &&
 			!slices.ContainsFunc(homes, func(l Leftover) bool { return strings.HasPrefix(claim.Namespace, l.Namespace) }) {

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-storage/belay/internal/drill/oracle"
 	"github.com/belay-storage/belay/internal/drill/wire"
 	"github.com/belay-storage/belay/internal/hazard"
+	"github.com/belay-storage/belay/internal/kube"
 )
 
 // Cleared waits until the node has cleaned up after writers that are gone. What stays mounted is a leak.
@@ -64,7 +65,7 @@ func (s *Scene) Reclaimed(volumes ...*Volume) {
 	var err error
 	_ = poll(s.ctx, s.Patience, func() error { // The last look is the one that counts.
 		left = nil
-		err = s.eachVolume(s.ctx, func(pv *corev1.PersistentVolume) {
+		err = kube.EachVolume(s.ctx, s.Client, func(pv *corev1.PersistentVolume) {
 			if hazard.Reclaims(pv) && slices.ContainsFunc(volumes, func(v *Volume) bool { return v.PV.UID == pv.UID }) {
 				left = append(left, pv.Name)
 			}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/guard/trash"
 	"github.com/belay-storage/belay/internal/hazard"
+	"github.com/belay-storage/belay/internal/kube"
 )
 
 // provisioning is how long a claim that is being provisioned is left to get its volume, which would otherwise arrive unseen.
@@ -43,7 +44,7 @@ func (r *removal) step(ctx context.Context) error {
 	}
 	var volumes []*corev1.PersistentVolume
 	var strangers error
-	err := c.eachVolume(ctx, func(pv *corev1.PersistentVolume) {
+	err := kube.EachVolume(ctx, c.Client, func(pv *corev1.PersistentVolume) {
 		if pv.Spec.ClaimRef != nil && slices.Contains(namespaces, pv.Spec.ClaimRef.Namespace) {
 			volumes, strangers = append(volumes, pv), errors.Join(strangers, madeFor(pv, home))
 		}

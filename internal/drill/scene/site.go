@@ -107,7 +107,7 @@ func (s *Site) IsBelay() bool { return s.StorageClass.Provisioner == volume.Driv
 // refuseStrangers fails if a new claim could bind to a volume that exists, and may have somebody's data.
 func (s *Site) refuseStrangers(ctx context.Context) error {
 	var free []string
-	err := s.eachVolume(ctx, func(pv *corev1.PersistentVolume) {
+	err := kube.EachVolume(ctx, s.Client, func(pv *corev1.PersistentVolume) {
 		if pv.Spec.StorageClassName == s.Class && pv.Spec.ClaimRef == nil && pv.DeletionTimestamp == nil {
 			free = append(free, pv.Name)
 		}
@@ -167,18 +167,6 @@ func takesPods(node *corev1.Node) error {
 func isReady(node *corev1.Node) error {
 	if !kube.NodeReady(node) {
 		return fmt.Errorf("%s is not Ready", node.Name)
-	}
-	return nil
-}
-
-func (c Cluster) eachVolume(ctx context.Context, visit func(*corev1.PersistentVolume)) error {
-	err := kube.EachPage(ctx, c.Client.CoreV1().PersistentVolumes().List, metav1.ListOptions{Limit: 500}, func(page *corev1.PersistentVolumeList) {
-		for i := range page.Items {
-			visit(&page.Items[i])
-		}
-	})
-	if err != nil {
-		return fmt.Errorf("list the volumes: %w", err)
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/drill/oracle"
+	"github.com/belay-storage/belay/internal/report"
 )
 
 // Result is one drill with its verdict.
@@ -88,13 +89,6 @@ func duration(seconds float64) string {
 	return fmt.Sprintf("%dh%02dm", whole/3600, whole%3600/60)
 }
 
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return strconv.Itoa(n) + " " + noun + "s"
-}
-
 // tally reads as in "3 drills: 2 held, 1 failed."
 func tally(results []Result) string {
 	if len(results) == 0 {
@@ -107,12 +101,12 @@ func tally(results []Result) string {
 	var parts []string
 	for _, v := range []oracle.Verdict{oracle.Held, oracle.Failed, oracle.Skipped, oracle.Error} {
 		if n := counts[v]; n > 0 && v == oracle.Error {
-			parts = append(parts, count(n, "error"))
+			parts = append(parts, report.Counted(n, "error"))
 		} else if n > 0 {
 			parts = append(parts, fmt.Sprint(n, " ", v))
 		}
 	}
-	return count(len(results), "drill") + ": " + strings.Join(parts, ", ") + "."
+	return report.Counted(len(results), "drill") + ": " + strings.Join(parts, ", ") + "."
 }
 
 // findingsShown is how many findings of one kind a person is given.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/drill/oracle"
+	"github.com/belay-storage/belay/internal/report"
 )
 
 // These keep a timeline small, whatever its history's size.
@@ -212,7 +213,7 @@ func (t *timeline) drawFaults(faults []oracle.Fault, end time.Time) {
 		}
 		label := group[0].What
 		if mixed && i == len(groups)-1 {
-			label = count(len(group), "other fault")
+			label = report.Counted(len(group), "other fault")
 		}
 		t.add(lane{Class: "fault", Label: label, Marks: append(t.marks(faulting, proven), t.marks(fizzling, idle)...)})
 		all = append(all, proven...)
@@ -261,7 +262,7 @@ func groupVolumes(r Result) []*group {
 	for _, members := range folded {
 		g := &group{label: members[0].Name, note: describe(members[0])}
 		if len(members) > 1 {
-			g = &group{label: count(len(members), "other volume")}
+			g = &group{label: report.Counted(len(members), "other volume")}
 		}
 		groups = append(groups, g)
 		for _, v := range members {
@@ -318,7 +319,7 @@ func (t *timeline) drawVolume(g *group, lanes int, losses map[string][]uint64) {
 	for i, writers := range folded {
 		l := lane{Class: "writer", Label: writers[0].Pod, Note: "on " + writers[0].Node, Marks: t.writes(writers, losses)}
 		if len(writers) > 1 {
-			l.Label = count(len(writers), "writer")
+			l.Label = report.Counted(len(writers), "writer")
 		}
 		if mixed && i == len(folded)-1 {
 			l.Note = "on other nodes"

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-storage/belay/internal/hazard"
+	"github.com/belay-storage/belay/internal/kube"
 )
 
 // claimOf returns the claim that has the name which a volume is reserved for, or nil.
@@ -20,7 +21,7 @@ func (w *Webhook) claimOf(ctx context.Context, pv *corev1.PersistentVolume) (*co
 	if ref == nil || ref.Namespace == "" || ref.Name == "" {
 		return nil, nil
 	}
-	return existing(w.client.CoreV1().PersistentVolumeClaims(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{}))
+	return kube.Existing(w.client.CoreV1().PersistentVolumeClaims(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{}))
 }
 
 // checkImport objects to a volume that Kubernetes would release, and its driver reclaim, as soon as it is stored.
@@ -59,7 +60,7 @@ func (w *Webhook) checkLost(ctx context.Context, r *request) (objection, error) 
 	}
 	reason := "it names no volume"
 	if name := claim.Spec.VolumeName; name != "" {
-		switch pv, err := existing(w.client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{})); {
+		switch pv, err := kube.Existing(w.client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{})); {
 		case err != nil:
 			return objection{}, err
 		case pv == nil:
@@ -95,7 +96,7 @@ func (w *Webhook) checkDuplicate(ctx context.Context, r *request) (objection, er
 	slices.Sort(names)
 	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == pv.Name })
 	for _, name := range names {
-		other, err := existing(w.client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{}))
+		other, err := kube.Existing(w.client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{}))
 		if err != nil {
 			return objection{}, err
 		}

@@ -18,7 +18,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	admissionv1 "k8s.io/api/admission/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -165,16 +164,6 @@ func decode[T any](raw runtime.RawExtension) (*T, error) {
 	object := new(T)
 	if err := json.Unmarshal(raw.Raw, object); err != nil {
 		return nil, fmt.Errorf("read the request's object: %w", err)
-	}
-	return object, nil
-}
-
-// existing turns a Get's NotFound into nil.
-func existing[T any](object *T, err error) (*T, error) {
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
 	}
 	return object, nil
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-storage/belay/internal/guard/trash"
+	"github.com/belay-storage/belay/internal/kube"
 )
 
 // lastWriterAnnotation, on a volume, holds a lastWriter.
@@ -37,14 +38,14 @@ func (w *Webhook) singleWriterVolumes(ctx context.Context, namespace string, pod
 		if !writes(pod, v) {
 			continue
 		}
-		claim, err := existing(w.client.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, v.PersistentVolumeClaim.ClaimName, metav1.GetOptions{}))
+		claim, err := kube.Existing(w.client.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, v.PersistentVolumeClaim.ClaimName, metav1.GetOptions{}))
 		if err != nil {
 			return nil, err
 		}
 		if claim == nil || claim.Spec.VolumeName == "" {
 			continue
 		}
-		pv, err := existing(w.client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{}))
+		pv, err := kube.Existing(w.client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{}))
 		if err != nil {
 			return nil, err
 		}
@@ -75,7 +76,7 @@ func mayBeRunning(pod *corev1.Pod) bool {
 
 // unfenced returns a node, or nil if it is gone or out of service, by which someone has said that it is off.
 func (w *Webhook) unfenced(ctx context.Context, name string) (*corev1.Node, error) {
-	node, err := existing(w.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}))
+	node, err := kube.Existing(w.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}))
 	if node == nil || hasTaint(node, corev1.TaintNodeOutOfService) {
 		return nil, err
 	}
@@ -144,7 +145,7 @@ func (w *Webhook) placedPod(ctx context.Context, r *request) (*corev1.Pod, error
 	if err != nil {
 		return nil, err
 	}
-	pod, err := existing(w.client.CoreV1().Pods(r.Namespace).Get(ctx, binding.Name, metav1.GetOptions{}))
+	pod, err := kube.Existing(w.client.CoreV1().Pods(r.Namespace).Get(ctx, binding.Name, metav1.GetOptions{}))
 	if pod != nil {
 		pod.Spec.NodeName = binding.Target.Name
 	}
@@ -158,7 +159,7 @@ func (w *Webhook) unattachedVolumes(ctx context.Context, namespace string, pod *
 		s := pv.Spec
 		attaches := s.HostPath == nil && s.NFS == nil && s.CephFS == nil && s.Glusterfs == nil && s.AzureFile == nil && s.Local == nil
 		if s.CSI != nil {
-			driver, err := existing(w.client.StorageV1().CSIDrivers().Get(ctx, s.CSI.Driver, metav1.GetOptions{}))
+			driver, err := kube.Existing(w.client.StorageV1().CSIDrivers().Get(ctx, s.CSI.Driver, metav1.GetOptions{}))
 			if err != nil {
 				return nil, err
 			}
@@ -203,7 +204,7 @@ func (w *Webhook) otherWriter(ctx context.Context, pv *corev1.PersistentVolume, 
 }
 
 func (w *Webhook) heartbeat(ctx context.Context, node string) (time.Time, error) {
-	lease, err := existing(w.client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, node, metav1.GetOptions{}))
+	lease, err := kube.Existing(w.client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, node, metav1.GetOptions{}))
 	if lease == nil || lease.Spec.RenewTime == nil {
 		return time.Time{}, err
 	}
@@ -216,7 +217,7 @@ func (w *Webhook) noteLastWriter(ctx context.Context, r *request) error {
 	if err != nil || dryRun(r) {
 		return err
 	}
-	pod, err := existing(w.client.CoreV1().Pods(r.Namespace).Get(ctx, named.Name, metav1.GetOptions{}))
+	pod, err := kube.Existing(w.client.CoreV1().Pods(r.Namespace).Get(ctx, named.Name, metav1.GetOptions{}))
 	if pod == nil || pod.UID != named.UID || !mayBeRunning(pod) {
 		return err
 	}

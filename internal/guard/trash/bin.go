@@ -37,7 +37,7 @@ type Bin struct {
 // Open finds the trash by the guard's admission policy. A namespace that is given takes precedence.
 func Open(ctx context.Context, client kubernetes.Interface, namespace string) (b Bin, inForce bool, err error) {
 	b = Bin{Client: client, Namespace: DefaultNamespace, Retention: hazard.DefaultRetention}
-	policy, err := found(client.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get(ctx, hazard.TrashPolicy, metav1.GetOptions{}))
+	policy, err := kube.Existing(client.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get(ctx, hazard.TrashPolicy, metav1.GetOptions{}))
 	if err != nil && (namespace == "" || !apierrors.IsForbidden(err)) {
 		return b, false, fmt.Errorf("find the guard's namespace (--belay-namespace names it): %w", err)
 	}
@@ -51,16 +51,6 @@ func Open(ctx context.Context, client kubernetes.Interface, namespace string) (b
 		b.Namespace = namespace
 	}
 	return b, policy != nil || err != nil, nil
-}
-
-// found turns a Get's NotFound into nil.
-func found[T any](object *T, err error) (*T, error) {
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	return object, nil
 }
 
 // lostRace reports whether a write failed because what it rested on has changed, so that it is worth reading again.
@@ -109,7 +99,7 @@ func (b Bin) changeVolume(ctx context.Context, pv *corev1.PersistentVolume, edit
 
 // readVolume returns nil if there is none.
 func (b Bin) readVolume(ctx context.Context, name string) (*corev1.PersistentVolume, error) {
-	pv, err := found(b.Client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{}))
+	pv, err := kube.Existing(b.Client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{}))
 	if err != nil {
 		return nil, fmt.Errorf("read the volume %s: %w", name, err)
 	}
@@ -121,23 +111,11 @@ func (b Bin) readClaim(ctx context.Context, name Name) (*corev1.PersistentVolume
 	if name.Namespace == "" || name.Name == "" {
 		return nil, nil
 	}
-	claim, err := found(b.Client.CoreV1().PersistentVolumeClaims(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{}))
+	claim, err := kube.Existing(b.Client.CoreV1().PersistentVolumeClaims(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{}))
 	if err != nil {
 		return nil, fmt.Errorf("read the claim %s: %w", name, err)
 	}
 	return claim, nil
-}
-
-func (b Bin) eachVolume(ctx context.Context, visit func(*corev1.PersistentVolume)) error {
-	err := kube.EachPage(ctx, b.Client.CoreV1().PersistentVolumes().List, metav1.ListOptions{Limit: pageSize}, func(page *corev1.PersistentVolumeList) {
-		for i := range page.Items {
-			visit(&page.Items[i])
-		}
-	})
-	if err != nil {
-		return fmt.Errorf("list the volumes: %w", err)
-	}
-	return nil
 }
 
 // put moves a volume into the trash by an edit that marks it. The draft comes first, because a volume
@@ -193,7 +171,7 @@ func (b Bin) forgetAfter(ctx context.Context, r *record) error {
 // A setting that cannot be read is returned as a complaint, with a retention of for ever.
 func (b Bin) retention(ctx context.Context, pv *corev1.PersistentVolume, noted settings) (r hazard.Retention, complaint string, err error) {
 	if name := claimName(pv).Namespace; name != "" {
-		namespace, err := found(b.Client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{}))
+		namespace, err := kube.Existing(b.Client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{}))
 		if err != nil {
 			return 0, "", fmt.Errorf("read the namespace %s: %w", name, err)
 		}
@@ -202,7 +180,7 @@ func (b Bin) retention(ctx context.Context, pv *corev1.PersistentVolume, noted s
 		}
 	}
 	if name := volumehelpers.GetPersistentVolumeClass(pv); name != "" {
-		class, err := found(b.Client.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{}))
+		class, err := kube.Existing(b.Client.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{}))
 		if err != nil {
 			return 0, "", fmt.Errorf("read the class %s: %w", name, err)
 		}

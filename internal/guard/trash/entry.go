@@ -94,7 +94,7 @@ func (b Bin) List(ctx context.Context) (entries []Entry, problems []error, err e
 	// A record outlives its volume and a claim precedes it, so in this order nothing is missed or made up.
 	var unmarked []Entry
 	listed, objects := map[string]bool{}, map[types.UID]bool{}
-	if err := b.eachVolume(ctx, func(pv *corev1.PersistentVolume) {
+	if err := kube.EachVolume(ctx, b.Client, func(pv *corev1.PersistentVolume) {
 		objects[pv.UID] = true
 		if m, readable := markOf(pv); hazard.InTrash(pv) && (!readable || !strayed(pv, m)) {
 			entries = append(entries, entryOf(pv))

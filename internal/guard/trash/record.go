@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-storage/belay/internal/hazard"
+	"github.com/belay-storage/belay/internal/kube"
 )
 
 const (
@@ -80,7 +81,7 @@ func (r *record) mirrors(pv *corev1.PersistentVolume) bool {
 
 // readRecord returns nil if there is none.
 func (b Bin) readRecord(ctx context.Context, name string) (*record, error) {
-	object, err := found(b.Client.CoreV1().ConfigMaps(b.Namespace).Get(ctx, name, metav1.GetOptions{}))
+	object, err := kube.Existing(b.Client.CoreV1().ConfigMaps(b.Namespace).Get(ctx, name, metav1.GetOptions{}))
 	if err != nil {
 		return nil, fmt.Errorf("read the trash's record %s/%s: %w", b.Namespace, name, err)
 	} else if object == nil {

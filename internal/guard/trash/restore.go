@@ -15,6 +15,7 @@ import (
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/belay-storage/belay/internal/hazard"
+	"github.com/belay-storage/belay/internal/kube"
 )
 
 // Restore asks for a deleted claim's volume to be bound again.
@@ -121,7 +122,7 @@ func (b Bin) choose(ctx context.Context, request Restore) (Entry, error) {
 // retained returns the Released volumes that never needed the trash, newest first.
 func (b Bin) retained(ctx context.Context, ref Ref) ([]Entry, error) {
 	var entries []Entry
-	err := b.eachVolume(ctx, func(pv *corev1.PersistentVolume) {
+	err := kube.EachVolume(ctx, b.Client, func(pv *corev1.PersistentVolume) {
 		if released(pv) && !hazard.Reclaims(pv) && claimUID(pv) != "" {
 			e := entryOf(pv)
 			e.DeletedAt = new(cmp.Or(pv.Status.LastPhaseTransitionTime, &pv.CreationTimestamp).Time)
@@ -195,7 +196,7 @@ func (r *restoration) look(ctx context.Context) (s scene, err error) {
 	if s.volume = s.pv; s.pv == nil {
 		s.volume = s.record.volume
 	}
-	if s.namespace, err = found(r.bin.Client.CoreV1().Namespaces().Get(ctx, r.As.Namespace, metav1.GetOptions{})); err != nil {
+	if s.namespace, err = kube.Existing(r.bin.Client.CoreV1().Namespaces().Get(ctx, r.As.Namespace, metav1.GetOptions{})); err != nil {
 		return s, fmt.Errorf("read the namespace %s: %w", r.As.Namespace, err)
 	}
 	if s.old, err = r.bin.readClaim(ctx, r.entry.Name()); err != nil {

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-storage/belay/internal/hazard"
+	"github.com/belay-storage/belay/internal/kube"
 )
 
 // census finds a volume's twins, the other volumes on its storage, by a live list. Callers that wait
@@ -29,7 +30,7 @@ func (c *census) twin(ctx context.Context, b Bin, pv *corev1.PersistentVolume) (
 	defer c.mutex.Unlock()
 	if !c.began.After(asked) {
 		began, volumes := time.Now(), map[hazard.Identity][]string{}
-		if err := b.eachVolume(ctx, func(other *corev1.PersistentVolume) {
+		if err := kube.EachVolume(ctx, b.Client, func(other *corev1.PersistentVolume) {
 			if identity, known := hazard.VolumeIdentity(other); known {
 				volumes[identity] = append(volumes[identity], other.Name)
 			}
