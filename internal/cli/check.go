@@ -19,9 +19,6 @@ import (
 	"github.com/belay-storage/belay/internal/report"
 )
 
-// exitUnchecked is the status of a check that could not be made in full. 1 stands for findings.
-const exitUnchecked = 2
-
 // beforeCluster is the value of --before that is not a path.
 const beforeCluster = "cluster"
 
@@ -66,7 +63,7 @@ input could not be read.`,
   belay check --explain all
   belay check --explain rwo-rolling-update`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
-			return withStatus(exitUnchecked, o.run(cmd, paths))
+			return unjudged(o.run(cmd, paths))
 		},
 	}
 	flags := cmd.Flags()
@@ -176,7 +173,7 @@ func (o *checkOptions) run(cmd *cobra.Command, paths []string) error {
 	case err != nil:
 		return err
 	case len(result.Problems) > 0:
-		return &exitError{status: exitUnchecked}
+		return &exitError{status: exitUnjudged}
 	case result.Fails():
 		return &exitError{status: exitFailure}
 	}

@@ -47,7 +47,7 @@ func newDrillJudgeCommand() *cobra.Command {
 				}
 			}
 			if len(results) == 0 {
-				return withStatus(exitUndrilled, unread)
+				return unjudged(unread)
 			}
 			slices.SortStableFunc(results, func(a, b show.Result) int { return a.History.Started.Compare(b.History.Started) })
 			return r.finish(cmd, results, unread)

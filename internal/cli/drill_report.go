@@ -17,9 +17,6 @@ import (
 	"github.com/belay-storage/belay/internal/drill/show"
 )
 
-// exitUndrilled is the status of drills that could not all be finished. 1 stands for one that failed.
-const exitUndrilled = 2
-
 // drillFormat is the value of --output.
 type drillFormat string
 
@@ -85,7 +82,7 @@ func (r *drillReport) finish(cmd *cobra.Command, results []show.Result, trouble 
 	case has(oracle.Failed):
 		return &exitError{status: exitFailure, cause: trouble}
 	case has(oracle.Error), trouble != nil:
-		return &exitError{status: exitUndrilled, cause: trouble}
+		return &exitError{status: exitUnjudged, cause: trouble}
 	}
 	return nil
 }

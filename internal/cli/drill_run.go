@@ -73,7 +73,7 @@ After Ctrl-C or its own crash it undoes every fault, and removes what it made.
 		},
 		RunE: func(cmd *cobra.Command, names []string) error {
 			drills, _ := drill.Select(names...) // Args has seen to the error.
-			return withStatus(exitUndrilled, o.run(cmd, drills))
+			return unjudged(o.run(cmd, drills))
 		},
 	}
 	o.addFlags(cmd)
@@ -100,7 +100,7 @@ first broken promise.
 			return cobra.NoArgs(cmd, args)
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return withStatus(exitUndrilled, o.run(cmd, []drill.Drill{drill.Random(length)}))
+			return unjudged(o.run(cmd, []drill.Drill{drill.Random(length)}))
 		},
 	}
 	o.addFlags(cmd)

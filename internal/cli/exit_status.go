@@ -4,10 +4,13 @@ package cli
 
 import "errors"
 
-// withStatus gives an error an exit status, unless it has one.
-func withStatus(status int, err error) error {
+// exitUnjudged is the status of a check or of drills that could not be finished. 1 stands for what they found.
+const exitUnjudged = 2
+
+// unjudged gives an error that status, unless it has one.
+func unjudged(err error) error {
 	if _, chosen := errors.AsType[*exitError](err); err == nil || chosen {
 		return err
 	}
-	return &exitError{status: status, cause: err}
+	return &exitError{status: exitUnjudged, cause: err}
 }
