@@ -63,10 +63,11 @@ soak-clusters: packages ## run the suites that start a lab, at full size (needs 
 soak-drills: packages ## run every drill at full size (needs root)
 	CI=true BELAY_SOAK=1 go test -count=1 -timeout 4h -v ./test/drills
 
-soak-kernel: ## run the kept-mount suites on Debian's kernel, in qemu (needs root)
+soak-kernel: ## run the kept-mount suites and a lab on Debian's kernel with cgroup v2, in qemu (needs root)
 	CI=true BELAY_VM=1 hack/packages.sh
 	hack/vm-test.sh
 	hack/vm-systemd.sh
+	hack/vm-lab.sh
 
 soak-install: dist ## check dist/, and install it in a lab and on a bare Debian (needs root)
 	CI=true hack/packages.sh debootstrap skopeo umoci

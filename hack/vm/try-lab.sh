@@ -2,7 +2,7 @@
 # Runs in a guest with systemd: starts a lab on cgroup v2, and writes to a scratch volume in it.
 set -euo pipefail
 [[ -x /vm/init ]] || { echo "This changes the top cgroup, so it is only for a guest: run hack/vm-lab.sh" >&2; exit 2; }
-export LAB_BUILT=1 LAB_NODES=1 LAB_DAEMONS='' LAB_PATIENCE=10
+export LAB_NODES=1 LAB_DAEMONS=''
 lab=hack/lab.sh
 top=/sys/fs/cgroup
 logs=/var/tmp/k8s-lab/machines
