@@ -24,6 +24,7 @@ func TestMain(m *testing.M) {
 		fmt.Println("test/operate runs only with BELAY_SOAK=1")
 		return
 	}
-	buildLastRelease()
+	firstRelease.buildFor("TestUpgradeFromTheFirstReleaseAndBack")
+	lastRelease.buildFor("TestUpgradeFromTheLastReleaseAndBack")
 	suite.Main(m, &cluster, lab.WithDaemons(), lab.Impatient(), lab.WithStatusEvery(time.Second))
 }
