@@ -3,7 +3,6 @@ package node
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -49,7 +48,7 @@ func claimStateDir(ctx context.Context, dir volume.StateDir, log *slog.Logger) e
 // installSelf replaces the file in one step. Running containers keep the one that they have.
 func installSelf(path string) error {
 	const self = "/proc/self/exe"
-	if want, have := checksum(self), checksum(path); want != nil && bytes.Equal(want, have) {
+	if sameBytes(self, path) {
 		return nil
 	}
 	source, err := os.Open(self)
@@ -71,16 +70,29 @@ func installSelf(path string) error {
 	return os.Rename(draft.Name(), path)
 }
 
-// checksum returns nil for a file that cannot be read.
-func checksum(path string) []byte {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil
+const comparedAtOnce = 256 << 10
+
+// sameBytes is false if a file cannot be read. The mounts have no holder meanwhile, and a
+// checksum would take seconds on a processor without instructions for it.
+func sameBytes(one, other string) bool {
+	var files [2]*os.File
+	for i, path := range []string{one, other} {
+		file, err := os.Open(path)
+		if err != nil {
+			return false
+		}
+		defer file.Close()
+		files[i] = file
 	}
-	defer file.Close()
-	sum := sha256.New()
-	if _, err := io.Copy(sum, file); err != nil {
-		return nil
+	a, b := make([]byte, comparedAtOnce), make([]byte, comparedAtOnce)
+	for {
+		n, err := io.ReadFull(files[0], a)
+		m, otherErr := io.ReadFull(files[1], b)
+		if !bytes.Equal(a[:n], b[:m]) || !errors.Is(err, otherErr) {
+			return false
+		}
+		if err != nil {
+			return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+		}
 	}
-	return sum.Sum(nil)
 }
