@@ -159,7 +159,7 @@ func (at site) judge(r result, hungAfter time.Duration) (found []finding) {
 		}
 		return found
 	}
-	if at.turnedReadOnly() {
+	if at.turnedReadOnly() || r.ShutDown && !at.volume.readOnly {
 		add(readOnly, true, "has become read-only, as a file system does after an error. Read the node's kernel log, and replace the pod.")
 	}
 	switch {

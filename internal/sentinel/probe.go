@@ -7,6 +7,8 @@ import (
 	"io"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/linux/mount"
 )
 
 // target is a mount to probe.
@@ -24,7 +26,11 @@ type answer struct {
 	Errno unix.Errno `json:"errno"`
 	// Empty is said only of a folder that was listed.
 	Empty bool `json:"empty"`
+	// ShutDown is said only of ext4.
+	ShutDown bool `json:"shutDown"`
 }
+
+var errShutDown = errors.New("the file system has shut down")
 
 // ServeProbes is the work of the helper: it asks all targets at once, and answers for each as soon as it can.
 func ServeProbes(in io.Reader, out io.Writer) error {
@@ -41,7 +47,7 @@ func ServeProbes(in io.Reader, out io.Writer) error {
 				empty, err = t.ask()
 			}
 			errno, _ := errors.AsType[unix.Errno](err)
-			answers <- answer{Index: i, Errno: errno, Empty: empty}
+			answers <- answer{Index: i, Errno: errno, Empty: empty, ShutDown: errors.Is(err, errShutDown)}
 		}()
 	}
 	for range cap(answers) {
@@ -79,6 +85,9 @@ func (t target) ask() (empty bool, err error) {
 	// No cache answers statfs for a server, and XFS that has shut down fails only stat.
 	if err := unix.Fstatfs(fd, new(unix.Statfs_t)); err != nil && !errors.Is(err, unix.ENOSYS) {
 		return false, err
+	}
+	if mount.ShutDown(fd) {
+		return false, errShutDown
 	}
 	return false, unix.Fstat(fd, new(unix.Stat_t))
 }

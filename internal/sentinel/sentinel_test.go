@@ -168,6 +168,21 @@ func TestMountThatTurnsReadOnly(t *testing.T) {
 	r.await("read-only/turns", "read-only/host-path")
 }
 
+// Linux 6.1 shows nothing of this in the mount table.
+func TestExt4ThatHasShutDown(t *testing.T) {
+	harness.Require(t, "mkfs.ext4")
+	r := newRig(t, newAPI(), "n1")
+	target := r.run("disk").target
+	_, err := harness.Run(harness.Command{Argv: []string{"sh", "-ec", `mkfs.ext4 -q "$0" 8M; mount -o loop "$0" "$1"`, t.TempDir() + "/image", target}})
+	r.check(err)
+	r.await()
+	root, err := os.Open(target)
+	r.check(err)
+	const shutDown, afterFlushingTheLog = 0x8004587d, 1
+	r.check(unix.IoctlSetPointerInt(int(root.Fd()), shutDown, afterFlushingTheLog), root.Close())
+	r.await("read-only/disk")
+}
+
 func TestMissingMountIsNotHealedAtTheCostOfFiles(t *testing.T) {
 	r := newRig(t, newAPI(), "n1")
 	empty, written, late, starting := r.run("empty", optIn), r.run("written", optIn), r.run("late", optIn), r.run("starting", optIn)

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os/exec"
 	"slices"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 )
@@ -58,10 +59,23 @@ func Broken(ctx context.Context, helper []string, path string) (bool, error) {
 func WriteBroken(out io.Writer, path string) error {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err == nil {
-		_, err = unix.Getdents(fd, make([]byte, 4096))
+		if _, err = unix.Getdents(fd, make([]byte, 4096)); ShutDown(fd) {
+			err = unix.EIO
+		}
 		_ = unix.Close(fd)
 	}
 	return json.NewEncoder(out).Encode(errors.Is(err, unix.EIO))
+}
+
+// ShutDown says that a descriptor, which may be O_PATH, is on an ext4 that has shut down. Older kernels
+// leave that out of the mount table, and still answer stat and list folders. It may wait for the file system.
+func ShutDown(fd int) bool {
+	var stat unix.Statfs_t
+	if unix.Fstatfs(fd, &stat) != nil || stat.Type != unix.EXT4_SUPER_MAGIC {
+		return false
+	}
+	_, err := unix.Getxattr("/proc/self/fd/"+strconv.Itoa(fd), "user.belay", nil)
+	return errors.Is(err, unix.EIO)
 }
 
 // WriteUsage is the work of Measure's helper.
