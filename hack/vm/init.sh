@@ -14,6 +14,7 @@ if [[ $$ == 1 ]]; then
 	mount -t tmpfs -o mode=755 tmpfs /run
 	ln -s /proc/self/fd /dev/fd
 	for spec in stdin:0 stdout:1 stderr:2; do ln -s "fd/${spec#*:}" "/dev/${spec%:*}"; done
+	ulimit -Hn 524288 # As systemd does.
 	/vm/bin/busybox hostname vm
 	/vm/bin/busybox ip link set lo up
 fi

@@ -75,6 +75,8 @@ func NewNode(tb testing.TB, pools ...*pool.Pool) *Node {
 		`{clusters: [{name: c, cluster: {server: %q}}], contexts: [{name: c, context: {cluster: c}}], current-context: c}`, api.URL)))
 	tb.Cleanup(func() {
 		n.Plugin.Signal(syscall.SIGKILL)
+		// A copy for each test would fill the disk. There is none if the plugin never started.
+		_ = os.Remove(n.State.Binary())
 		log := n.Log()
 		if strings.Contains(log, "[running]:") {
 			tb.Error("a process panicked")
