@@ -100,6 +100,8 @@ start_runtime() {
 
 start_agents() {
 	start_kubelet "$1"
+	# kube-proxy dies if the module nf_conntrack is not loaded. This rule does nothing else.
+	inside "$1" iptables --wait --append INPUT --match conntrack --ctstate INVALID
 	# The conntrack table size is host-wide; 0 leaves it alone.
 	daemon "$1" proxy kube-proxy --kubeconfig=/etc/lab/proxy.conf --proxy-mode=iptables \
 		--cluster-cidr=10.78.0.0/16 --conntrack-max-per-core=0 --oom-score-adj=0
