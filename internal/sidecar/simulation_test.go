@@ -28,7 +28,8 @@ import (
 )
 
 // The simulation runs the real attacher, on a clock of its own, between a Kubernetes that moves one volume about
-// and a backend that misbehaves. The seed chooses the moves, the faults and every delay.
+// and a backend that misbehaves. The seed chooses the moves, the faults and every delay. It does not order the
+// goroutines of one instant, so now and then a seed runs differently, and no test may depend on a single one.
 
 // sabotage takes a protection away from outside, so that the attacher needs no switch for it.
 type sabotage string
@@ -228,7 +229,8 @@ func (s *simulation) serveAPI() {
 	})
 }
 
-// delayed keeps an informer's cache behind.
+// delayed keeps an informer's cache behind. Each event gets an instant of its own, since the clock moves only when all
+// is at rest. Of two in one instant, the second would race with the work that the first starts.
 func delayed(source watch.Interface, lag time.Duration) watch.Interface {
 	out, waiting := make(chan watch.Event), make(chan moment[watch.Event], 1000)
 	proxy := watch.NewProxyWatcher(out)
@@ -245,7 +247,7 @@ func delayed(source watch.Interface, lag time.Duration) watch.Interface {
 	go func() {
 		for m := range waiting {
 			select {
-			case <-time.After(time.Until(m.at)):
+			case <-time.After(max(time.Until(m.at), time.Nanosecond)):
 			case <-proxy.StopChan():
 			}
 			select {
@@ -276,16 +278,16 @@ func (s *simulation) lead() (crash func()) {
 
 func simulatedNodes() []string { return []string{"a", "b", "c"} }
 
-// want is a Kubernetes in a hurry, which asks for the next attach without waiting for the detach.
-func (s *simulation) want(wanted string) {
+// want is a Kubernetes in a hurry, which asks for the next attach without waiting for the detach, or for two at once.
+func (s *simulation) want(wanted ...string) {
 	synctest.Wait()
 	for _, node := range simulatedNodes() {
 		switch attachment := s.attachment(node); {
-		case node == wanted && attachment == nil:
+		case slices.Contains(wanted, node) && attachment == nil:
 			attachment = newAttachment()
-			attachment.Name, attachment.Spec.NodeName, attachment.UID = node, node, types.UID(fmt.Sprint(time.Now().UnixNano()))
+			attachment.Name, attachment.Spec.NodeName, attachment.UID = node, node, types.UID(fmt.Sprint(node, time.Now().UnixNano()))
 			s.store(attachment)
-		case node != wanted && attachment != nil && attachment.DeletionTimestamp == nil:
+		case !slices.Contains(wanted, node) && attachment != nil && attachment.DeletionTimestamp == nil:
 			attachment.DeletionTimestamp = new(metav1.Now())
 			s.store(attachment)
 		}
@@ -330,7 +332,8 @@ func simulate(t *testing.T, seed uint64, without sabotage) (violations []string)
 		crash := s.lead()
 		places := append(simulatedNodes(), "")
 		for range 25 {
-			s.want(places[s.roll(len(places))])
+			wanted := []string{places[s.roll(len(places))], places[s.roll(len(places))]}
+			s.want(wanted[:1+s.roll(2)]...)
 			time.Sleep(s.upTo([]time.Duration{time.Second, 10 * time.Second, time.Minute}[s.roll(3)]))
 			if s.roll(12) == 0 {
 				crash()
@@ -364,14 +367,17 @@ func TestTheAttacherSurvivesABackendThatAnswersLateWronglyOrBackwards(t *testing
 }
 
 func TestTheSimulationNoticesEachMissingProtection(t *testing.T) {
-next:
+	// The hardest to notice shows on a third of the seeds.
+	const seeds, enough = 100, 5
 	for _, without := range []sabotage{noIntent, noAudit, cachedReads} {
-		for seed := range uint64(200) {
-			if violations := simulate(t, seed, without); len(violations) > 0 {
-				t.Logf("when %s, seed %d: %.100s", without, seed, violations[0])
-				continue next
+		noticed := 0
+		for seed := uint64(0); seed < seeds && noticed < enough; seed++ {
+			if len(simulate(t, seed, without)) > 0 {
+				noticed++
 			}
 		}
-		t.Errorf("nothing went wrong when %s", without)
+		if noticed < enough {
+			t.Errorf("when %s, only %d of %d seeds went wrong", without, noticed, seeds)
+		}
 	}
 }
