@@ -100,11 +100,15 @@ func (id ID) open() (int, error) {
 	if err == nil {
 		_ = unix.Close(fd)
 	}
-	// A shortage here says nothing about the other process.
-	if errors.Is(unseen, unix.EMFILE) || errors.Is(unseen, unix.ENFILE) || errors.Is(unseen, unix.ENOMEM) {
+	if isShortage(unseen) {
 		return -1, unseen
 	}
 	return -1, unix.ESRCH
+}
+
+// isShortage is true of an error that says nothing about the process that was looked for.
+func isShortage(err error) bool {
+	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM)
 }
 
 // Signal sends a signal. A process that is already gone is no error.

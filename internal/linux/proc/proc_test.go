@@ -36,19 +36,30 @@ func FuzzParseStat(f *testing.F) {
 	})
 }
 
+// useUpDescriptors makes every open fail with EMFILE.
+func useUpDescriptors(t *testing.T) (restore func()) {
+	t.Helper()
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
+		t.Fatal(err)
+	}
+	set := func(limit unix.Rlimit) {
+		if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
+			t.Error(err)
+		}
+	}
+	set(unix.Rlimit{Max: limit.Max})
+	return func() { set(limit) }
+}
+
 func TestALiveProcessIsNotTakenForGoneWhenDescriptorsRunOut(t *testing.T) {
 	self, err := Inspect(os.Getpid())
-	var limit unix.Rlimit
-	if err := errors.Join(err, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)); err != nil {
+	if err != nil {
 		t.Fatal(err)
 	}
-	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max}); err != nil {
-		t.Fatal(err)
-	}
+	restore := useUpDescriptors(t)
 	waited, signalled := self.Wait(t.Context()), self.Signal(0)
-	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
-		t.Fatal(err)
-	}
+	restore()
 	if !errors.Is(waited, unix.EMFILE) || !errors.Is(signalled, unix.EMFILE) {
 		t.Errorf("Wait gave %v and Signal %v, want both to report the shortage", waited, signalled)
 	}
@@ -89,13 +100,27 @@ func TestReaper(t *testing.T) {
 		if orphans := reaper.Descendants(others); len(orphans) != 2 {
 			t.Errorf("the orphans are %+v", orphans)
 		}
-		listed, scanned := childLister()(os.Getpid()), scannedChildren(os.Getpid())
+		listed, scanned := new(survey).children(os.Getpid()), new(survey).scannedChildren(os.Getpid())
 		if !slices.Equal(slices.Sorted(slices.Values(listed)), slices.Sorted(slices.Values(scanned))) {
 			t.Errorf("the kernel lists %v, and a scan finds %v", listed, scanned)
 		}
 		reaper.Kill(ctx, others)
 		if left := reaper.Descendants(all); len(left) != 1 || left[0].ID != spared.ID {
 			t.Errorf("%+v are left", left)
+		}
+	})
+	t.Run("misses no child when descriptors run out", func(t *testing.T) {
+		child := start(t, "exec sleep 600")
+		restore := useUpDescriptors(t)
+		var shortage sync.WaitGroup
+		shortage.Go(func() {
+			time.Sleep(100 * time.Millisecond)
+			restore()
+		})
+		found := reaper.Descendants(all)
+		shortage.Wait()
+		if !slices.ContainsFunc(found, func(p Process) bool { return p.ID == child.ID }) {
+			t.Errorf("%+v lack %+v", found, child.ID)
 		}
 	})
 	t.Run("does not signal a stranger with the same PID", func(t *testing.T) {

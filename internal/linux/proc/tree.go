@@ -24,15 +24,23 @@ const (
 
 // Descendants lists the processes below this one, parents first, without those that
 // fate spares. An empty list is certain; any other may miss a process that was moving.
+// It waits out a shortage of descriptors or memory, in which it could see none.
 func (r *Reaper) Descendants(fate func(Process) Fate) []Process {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	children := childLister()
-	if found := walk(os.Getpid(), children, fate); len(found) > 0 {
-		return found
+	const retry = 20 * time.Millisecond
+	for {
+		s := survey{fate: fate}
+		r.mu.Lock()
+		found := s.walk(os.Getpid())
+		if len(found) == 0 {
+			// A thread that exits leaves its children to another, which may have been read already.
+			found = s.walk(os.Getpid())
+		}
+		r.mu.Unlock()
+		if !s.incomplete {
+			return found
+		}
+		time.Sleep(retry)
 	}
-	// A thread that exits leaves its children to another, which may have been read already.
-	return walk(os.Getpid(), children, fate)
 }
 
 // Kill ends descendants until none that it must wait for is left. If ctx ends first, it
@@ -65,31 +73,39 @@ func (r *Reaper) Kill(ctx context.Context, fate func(Process) Fate) []ID {
 	}
 }
 
-func walk(parent int, children func(int) []int, fate func(Process) Fate) []Process {
+// survey is one look at the tree of processes.
+type survey struct {
+	fate func(Process) Fate
+	// incomplete says that a shortage hid part of /proc. Any other error means that a process has gone.
+	incomplete bool
+}
+
+func (s *survey) note(err error) { s.incomplete = s.incomplete || isShortage(err) }
+
+func (s *survey) walk(parent int) []Process {
 	var found []Process
-	for _, pid := range children(parent) {
+	for _, pid := range s.children(parent) {
 		process, err := Inspect(pid)
-		if err != nil || process.Parent != parent || fate(process) == Spare {
+		s.note(err)
+		if err != nil || process.Parent != parent || s.fate(process) == Spare {
 			continue
 		}
-		found = append(append(found, process), walk(pid, children, fate)...)
+		found = append(append(found, process), s.walk(pid)...)
 	}
 	return found
 }
 
-// childLister avoids reading all of /proc on a kernel that lists children itself.
-func childLister() func(int) []int {
-	if _, err := os.Stat("/proc/thread-self/children"); err == nil {
-		return listedChildren
+// children avoids reading all of /proc on a kernel that lists children itself.
+func (s *survey) children(parent int) []int {
+	if _, err := os.Stat("/proc/thread-self/children"); err != nil {
+		return s.scannedChildren(parent)
 	}
-	return scannedChildren
-}
-
-func listedChildren(parent int) []int {
 	var pids []int
-	threads, _ := os.ReadDir(Path(parent, "task"))
+	threads, err := os.ReadDir(Path(parent, "task"))
+	s.note(err)
 	for _, thread := range threads {
-		list, _ := os.ReadFile(Path(parent, "task/"+thread.Name()+"/children"))
+		list, err := os.ReadFile(Path(parent, "task/"+thread.Name()+"/children"))
+		s.note(err)
 		for field := range strings.FieldsSeq(string(list)) {
 			if pid, err := strconv.Atoi(field); err == nil {
 				pids = append(pids, pid)
@@ -99,15 +115,18 @@ func listedChildren(parent int) []int {
 	return pids
 }
 
-func scannedChildren(parent int) []int {
+func (s *survey) scannedChildren(parent int) []int {
 	var pids []int
-	entries, _ := os.ReadDir("/proc")
+	entries, err := os.ReadDir("/proc")
+	s.note(err)
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
 		if err != nil {
 			continue
 		}
-		if process, err := Inspect(pid); err == nil && process.Parent == parent {
+		process, err := Inspect(pid)
+		s.note(err)
+		if err == nil && process.Parent == parent {
 			pids = append(pids, pid)
 		}
 	}
