@@ -215,7 +215,18 @@ func TestThePolicyIsRestoredOnlyWhereThatDestroysNothing(t *testing.T) {
 		must(0, source.client.Tracker().Delete(volumesResource(), "", name))(t)
 	}
 	plan := must(destination.PlanRestore(t.Context(), compared))(t)
-	// A claim goes while the person reads the plan.
+	// While the person reads the plan, a second volume of the same data comes to either cluster.
+	twin := must(get[corev1.PersistentVolume](t.Context(), destination.Cluster, volumesResource(), "", "pv-orders"))(t).raw
+	twin.SetName("twin")
+	twin.SetUID("twin")
+	for c, want := range map[*fakeCluster]string{source: "the other cluster still has its data", destination: "twin here is the same data"} {
+		must(0, c.client.Tracker().Add(twin))(t)
+		if wantError(t, plan.Run(t.Context()), want); hazard.Reclaims(destination.volume("pv-orders")) {
+			t.Errorf("the policy was restored, though %s", want)
+		}
+		must(0, c.client.Tracker().Delete(volumesResource(), "", "twin"))(t)
+	}
+	// Or a claim goes.
 	must(0, destination.client.Tracker().Delete(claimsResource(), "shop", "photos"))(t)
 	wantError(t, plan.Run(t.Context()), "pv-photos", "not bound")
 	if !hazard.Reclaims(destination.volume("pv-orders")) || hazard.Reclaims(destination.volume("pv-photos")) {

@@ -28,31 +28,48 @@ type Restore struct {
 	Plan
 
 	cluster Cluster
+	options RestoreOptions
+	// here and there are the volumes of this cluster and of the other, as last listed.
+	here, there byIdentity
 }
 
-// Run carries out the plan. Each volume is judged again as it is written.
-func (r *Restore) Run(ctx context.Context) error { return r.run(ctx, r.cluster) }
+// Run carries out the plan. Both clusters are listed anew, and each volume is judged again as it is written.
+func (r *Restore) Run(ctx context.Context) error {
+	if _, err := r.listVolumes(ctx); err != nil {
+		return err
+	}
+	return r.run(ctx, r.cluster)
+}
 
-// PlanRestore finds the volumes that have a recorded policy, and changes nothing.
-func (c Cluster) PlanRestore(ctx context.Context, options RestoreOptions) (*Restore, error) {
-	volumes, err := list[corev1.PersistentVolume](ctx, c, volumesResource(), "")
+// listVolumes indexes the volumes of both clusters, and returns those of this one.
+func (r *Restore) listVolumes(ctx context.Context) ([]volumeObject, error) {
+	volumes, err := list[corev1.PersistentVolume](ctx, r.cluster, volumesResource(), "")
 	if err != nil {
 		return nil, err
 	}
-	here, there := indexVolumes(volumes), byIdentity{}
-	if options.Other != nil {
-		others, err := list[corev1.PersistentVolume](ctx, *options.Other, volumesResource(), "")
+	r.here = indexVolumes(volumes)
+	if r.options.Other != nil {
+		others, err := list[corev1.PersistentVolume](ctx, *r.options.Other, volumesResource(), "")
 		if err != nil {
 			return nil, fmt.Errorf("look in the other cluster: %w", err)
 		}
-		there = indexVolumes(others)
+		r.there = indexVolumes(others)
+	}
+	return volumes, nil
+}
+
+// PlanRestore finds the volumes that have a recorded policy, and changes nothing.
+func (c Cluster) PlanRestore(ctx context.Context, options RestoreOptions) (*Restore, error) {
+	r := &Restore{cluster: c, options: options}
+	volumes, err := r.listVolumes(ctx)
+	if err != nil {
+		return nil, err
 	}
 	for _, name := range options.Volumes {
 		if !slices.ContainsFunc(volumes, func(v volumeObject) bool { return v.typed.Name == name }) {
 			return nil, fmt.Errorf("there is no PersistentVolume %s", name)
 		}
 	}
-	r := &Restore{cluster: c}
 	for _, v := range volumes {
 		named := slices.Contains(options.Volumes, v.typed.Name)
 		if len(options.Volumes) > 0 && !named || !named && options.Namespace != "" && reservedFor(v.typed).namespace != options.Namespace {
@@ -73,7 +90,7 @@ func (c Cluster) PlanRestore(ctx context.Context, options RestoreOptions) (*Rest
 			claimLabels = claim.Labels
 		}
 		if named || options.matches(v.typed, claimLabels) {
-			r.planVolume(v, claim, options, here, there)
+			r.planVolume(v, claim)
 		}
 	}
 	if options.Other == nil && r.Changes() > 0 {
@@ -82,11 +99,17 @@ func (c Cluster) PlanRestore(ctx context.Context, options RestoreOptions) (*Rest
 	return r, nil
 }
 
-func (r *Restore) planVolume(v volumeObject, claim *corev1.PersistentVolumeClaim, options RestoreOptions, here, there byIdentity) {
-	policy, err := restorable(v.typed, claim, options.UndoExport)
+// judge returns the policy to restore, or why the volume must stay as it is.
+func (r *Restore) judge(v *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) (corev1.PersistentVolumeReclaimPolicy, error) {
+	policy, err := restorable(v, claim, r.options.UndoExport)
 	if err == nil && policy != corev1.PersistentVolumeReclaimRetain {
-		err = soleHolder(v.typed, here, there, options.Other != nil)
+		err = r.soleHolder(v)
 	}
+	return policy, err
+}
+
+func (r *Restore) planVolume(v volumeObject, claim *corev1.PersistentVolumeClaim) {
+	policy, err := r.judge(v.typed, claim)
 	if err != nil {
 		r.conflictf("The volume %s stays as it is: %v.", v.typed.Name, err)
 		return
@@ -98,7 +121,7 @@ func (r *Restore) planVolume(v volumeObject, claim *corev1.PersistentVolumeClaim
 			if err != nil {
 				return err
 			}
-			if now, err := restorable(v.typed, claim, options.UndoExport); err != nil {
+			if now, err := r.judge(v.typed, claim); err != nil {
 				return err
 			} else if now != policy {
 				return fmt.Errorf("its recorded policy has become %s meanwhile", now)
@@ -137,16 +160,16 @@ func restorable(v *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim,
 }
 
 // soleHolder says who else would lose the data when this volume is reclaimed.
-func soleHolder(v *corev1.PersistentVolume, here, there byIdentity, compared bool) error {
-	if _, known := hazard.VolumeIdentity(v); compared && !known {
+func (r *Restore) soleHolder(v *corev1.PersistentVolume) error {
+	if _, known := hazard.VolumeIdentity(v); r.options.Other != nil && !known {
 		return errors.New("its source does not say which storage it is, so it cannot be looked for in the other cluster. Look yourself, and name no other cluster")
 	}
-	for _, twin := range here.sharing(v) {
+	for _, twin := range r.here.sharing(v) {
 		if twin.Name != v.Name {
 			return fmt.Errorf("the volume %s here is the same data. Delete that one first, as Retain", twin.Name)
 		}
 	}
-	if twins := there.sharing(v); len(twins) > 0 && twins[0].UID == v.UID {
+	if twins := r.there.sharing(v); len(twins) > 0 && twins[0].UID == v.UID {
 		return errors.New("the other cluster that you named is this one")
 	} else if len(twins) > 0 {
 		return fmt.Errorf("the other cluster still has its data, as the volume %s with the policy %s. Make sure that is Retain, and delete it there first",
