@@ -13,6 +13,8 @@ trap 'rm -f "$BELAY_SKIP_LOG"' EXIT
 trap 'exit 130' INT TERM
 
 export CGO_ENABLED=0
+# Left alone, the property tests draw a new seed each time.
+export RAPID_SEED="${BELAY_SEED:-1}"
 status=0
 # Go's test cache does not know of the binary that the tests build, nor of the daemons.
 # env undoes what a shell does to a background job, which would ignore Ctrl-C.
