@@ -9,7 +9,8 @@ export GOLANGCI_LINT_CACHE ?= $(CURDIR)/.tools/lint-cache
 TAGGED := ./internal/crash ./internal/keep ./internal/cli ./internal/pool
 
 BELAY_KILLS ?= 1000
-FUZZTIME ?= 30s
+# A count, because Go 1.26 may report the end of a time as a failure: https://go.dev/issue/75804
+FUZZTIME ?= 100000x
 IMAGE ?= belay:lab
 DAEMONS ?= rclone sshfs
 
@@ -85,7 +86,7 @@ bench: packages ## measure kept mounts, volumes, the guard and check (needs root
 	CGO_ENABLED=0 go run ./test/guardbench
 	CGO_ENABLED=0 go run ./test/checkbench
 
-fuzz: ## run each fuzz test for FUZZTIME
+fuzz: ## run each fuzz test for FUZZTIME, a number of inputs (5000x) or a time (30s)
 	hack/fuzz.sh $(FUZZTIME)
 
 setup: packages $(GOLANGCI_LINT) ## install all that `make test` lacks, and run nothing

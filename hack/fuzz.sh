@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs every fuzz test in turn, each for the given time: `go test` takes only one.
+# Runs every fuzz test in turn, each for the given time or count: `go test` takes only one.
 set -eu
 cd "$(dirname "$0")/.."
 duration=${1:?usage: hack/fuzz.sh DURATION}
@@ -9,5 +9,6 @@ grep -r -o --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' cmd internal test | s
 		package=./$(dirname "$file")
 		name=${declaration#func }
 		echo "== $name in $package"
-		go test -run '^$' -fuzz "^$name\$" -fuzztime "$duration" "$package"
+		# By default Go may spend a minute, and so the whole run, on shortening one input.
+		go test -run '^$' -fuzz "^$name\$" -fuzztime "$duration" -fuzzminimizetime 100x "$package"
 	done
