@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/belay-storage/belay/api/v1alpha1"
 	"github.com/belay-storage/belay/internal/drill"
 	"github.com/belay-storage/belay/internal/drill/oracle"
 	"github.com/belay-storage/belay/test/faulty"
@@ -80,6 +81,13 @@ func (s storage) class(t *testing.T) string {
 	case fuse:
 		tenant := suite.NewTenant(t, "sshfs")
 		server := suite.Must(tenant.NewSSH(t.Context(), cluster.N1))(t)
+		// A drill's partition must leave the storage in reach, and the lab's cuts off this server too. With the
+		// example's keep-alive, one of over 30 seconds would give EIO to the node's other writers.
+		suite.Check(t, server.Profile().Edit(t.Context(), func(spec *v1alpha1.FuseProfileSpec) {
+			for i, word := range spec.Command {
+				spec.Command[i] = strings.Replace(word, "ServerAliveInterval=10", "ServerAliveInterval=0", 1)
+			}
+		}))
 		return suite.Must(tenant.Class(t.Context(), "sshfs", server.Source()))(t)
 	case shared, guardedShared:
 		return lab.SharedClass
