@@ -23,17 +23,17 @@ const (
 )
 
 func table() map[Kind]relay.Traits {
-	local := relay.Traits{Durability: relay.DurableAtFsync, StableInodes: true}
-	remote := relay.Traits{Durability: relay.DurableAtFsync}
 	return map[Kind]relay.Traits{
-		Bindfs: local, Dummyfs: local,
+		Bindfs:  {Durability: relay.DurableAtOnce, StableInodes: true},
+		Dummyfs: {Durability: relay.DurableAtFsync, StableInodes: true, Buffers: true},
 		// It encrypts each 4 KiB as one block.
 		Gocryptfs: {Durability: relay.DurableAtFsync, StableInodes: true, BlockSize: 4096},
 		// Its inode numbers are the store's only with use_ino, which the relay finds out.
-		Mergerfs: remote,
-		S3fs:     remote, Sshfs: remote,
+		Mergerfs: {Durability: relay.DurableAtOnce},
+		S3fs:     {Durability: relay.DurableAtFsync, Buffers: true},
+		Sshfs:    {Durability: relay.DurableAtFsync, Disconnects: true},
 		// Its fsync does nothing, and its write cache records a file only when no handle is left.
-		Rclone: {Durability: relay.DurableAtLastClose},
+		Rclone: {Durability: relay.DurableAtLastClose, ForgetsEmptyFolders: true},
 	}
 }
 

@@ -7,6 +7,13 @@ import (
 	"time"
 )
 
+// MaxSpill is the bound on the spill file that leaves it to the disk's free space.
+const MaxSpill = 1 << 40
+
+// SavePatience is how long callers wait, on top of Config.GiveUp, for a daemon that the relay has
+// dismissed while it held changes. Detach or Attach ends that allowance.
+const SavePatience = 10 * time.Minute
+
 // Limits bounds the write journal, in bytes.
 type Limits struct {
 	Memory int64 `json:"memory"`
@@ -36,6 +43,14 @@ type Config struct {
 	// AtRisk receives the files with writes that are not durable, soon after that
 	// set changes, on the relay's loop. It must not block.
 	AtRisk func([]FileStatus)
+	// Rescue is a folder, made when it is needed, for the bytes of changes that could not be stored.
+	Rescue string
+	// Hidden receives the hidden files that this mount has in the store, soon after that set
+	// changes, on the relay's loop. It must not block.
+	Hidden func([]HiddenFile)
+	// Leftovers are the hidden files of a mount that died whole. The relay clears them away once
+	// it serves, and reports them to Hidden until then.
+	Leftovers []HiddenFile
 	// OpenNotifier returns a writer that passes each message on to Device from
 	// another process. A notification can block in the kernel until a request is
 	// answered, and a relay killed in that state could never exit. The relay asks
@@ -45,13 +60,23 @@ type Config struct {
 	Crash func(CrashPoint)
 }
 
+// HiddenFile is an open file that was given a hidden name when it lost its own.
+type HiddenFile struct {
+	// Path is relative to the mount point.
+	Path string `json:"path"`
+	// Was is its name in the same folder, while a rename that may yet fail is replacing it.
+	Was string `json:"was,omitempty"`
+}
+
 // Durability says when a daemon has put a write where its own death cannot lose it.
 type Durability string
 
 const (
-	// DurableAtClose is the rule for unknown daemons, and the zero value: when the
-	// file's last writer has been flushed and released.
-	DurableAtClose Durability = ""
+	// DurableAtExit is the rule for unknown daemons, and the zero value: a change counts as
+	// stored only once a later run of the daemon shows it.
+	DurableAtExit Durability = ""
+	// DurableAtOnce means that the store has each change before the daemon answers.
+	DurableAtOnce Durability = "at-once"
 	// DurableAtFsync means that a successful fsync or release of the writing handle is enough.
 	DurableAtFsync Durability = "fsync"
 	// DurableAtLastClose means that readers must have been released too.
@@ -70,7 +95,26 @@ type Traits struct {
 	// Linger is how long after its last close a file may exist only in the daemon's
 	// cache. It goes with DurableAtLastClose.
 	Linger time.Duration `json:"linger,omitempty"`
+	// Buffers says that the daemon holds back even a truncation until the file is synced, and
+	// that a sync may cost as much as storing the whole file. It goes with DurableAtFsync.
+	Buffers bool `json:"buffers,omitempty"`
+	// Disconnects says that EIO from the daemon means a lost connection, which a new run mends.
+	Disconnects bool `json:"disconnects,omitempty"`
+	// ForgetsEmptyFolders says that a folder with no file in it may exist only in the daemon's memory.
+	ForgetsEmptyFolders bool `json:"forgetsEmptyFolders,omitempty"`
+	// SoleClient says that nobody else changes the store while it is mounted, as with a disk
+	// image. Whatever differs from what was acknowledged is then put right.
+	SoleClient bool `json:"soleClient,omitempty"`
 }
+
+// honoursFsync reports whether a change is in the store once the daemon has answered an fsync.
+func (t Traits) honoursFsync() bool {
+	return t.Durability == DurableAtFsync || t.Durability == DurableAtOnce
+}
+
+// SavesAtExit reports whether the daemon may have work to do after its mount is gone, so that
+// ending it early could lose data or damage its store.
+func (t Traits) SavesAtExit() bool { return t.Durability == DurableAtExit }
 
 // Daemon is a freshly started daemon, as the relay sees it.
 type Daemon struct {
@@ -80,6 +124,11 @@ type Daemon struct {
 	Socket      *os.File
 	Traits      Traits
 	Inheritance Inheritance
+	// Started is when this run's first process was started, or zero if that is not known.
+	Started time.Time
+	// AfterCleanExit says that the run before it was dismissed, and then ended with success and
+	// without SIGKILL. The relay then compares less of what it stored.
+	AfterCleanExit bool
 }
 
 // EventKind names a change in the relay's condition.
@@ -94,6 +143,10 @@ const (
 	// EventDaemonLost says that the relay has closed the daemon's socket, for the
 	// given Reason. Whatever is left of the daemon must die before the next Attach.
 	EventDaemonLost EventKind = "daemon-lost"
+	// EventCheckpoint says that the relay has dismissed a healthy daemon, to have it store what it
+	// holds. It must be left to exit as at an unmount, and another must then be attached. That
+	// happens when the journal is filling up, and during a drain.
+	EventCheckpoint EventKind = "checkpoint"
 	// EventPaused follows Pause once the daemon has no request in hand.
 	EventPaused EventKind = "paused"
 	// EventUnmounted says that the kernel ended the mount. The relay drains by itself.
@@ -123,7 +176,7 @@ const (
 	Protected Protection = "protected"
 	// Unprotected writes did not fit in the journal and would be lost.
 	Unprotected Protection = "unprotected"
-	// Lost writes could not be recovered. The file gives EIO until it is closed.
+	// Lost writes could not be recovered. The file gives EIO until it is replaced, removed or acknowledged.
 	Lost Protection = "lost"
 )
 
@@ -145,12 +198,25 @@ type Status struct {
 	Nodes    int `json:"nodes"`
 	Handles  int `json:"handles"`
 	Requests int `json:"requests"`
-	// UndurableBytes is the sum of Bytes over Files.
-	UndurableBytes int64 `json:"undurableBytes"`
+	// UndurableBytes counts the bytes written that are not known to be stored, and
+	// UndurableChanges the changes of any kind that the history holds.
+	UndurableBytes   int64 `json:"undurableBytes"`
+	UndurableChanges int   `json:"undurableChanges,omitempty"`
 	// JournalMemoryBytes and JournalSpillBytes are the space that the journal takes.
-	JournalMemoryBytes int64        `json:"journalMemoryBytes"`
-	JournalSpillBytes  int64        `json:"journalSpillBytes"`
-	Files              []FileStatus `json:"files"`
+	JournalMemoryBytes int64 `json:"journalMemoryBytes"`
+	JournalSpillBytes  int64 `json:"journalSpillBytes"`
+	// Files has every file that is lost or unprotected, and up to a thousand others.
+	Files []FileStatus `json:"files"`
+	// Lost has the paths whose acknowledged changes the store lacks, in order. Rescue is the
+	// folder with their bytes, if any were saved.
+	Lost   []string `json:"lost,omitempty"`
+	Rescue string   `json:"rescue,omitempty"`
+	// Damage says why the store is taken for damaged. Changes then fail with EROFS.
+	Damage string `json:"damage,omitempty"`
+	// OldestRequest names the kind of the request that has gone unanswered for longest, a wait
+	// for a lock apart, and OldestRequestAge says for how long.
+	OldestRequest    string        `json:"oldestRequest,omitempty"`
+	OldestRequestAge time.Duration `json:"oldestRequestAge,omitempty"`
 }
 
 // CrashPoint names a moment at which the relay's death is most awkward.

@@ -31,27 +31,22 @@ func (r *Relay) continueDrain() {
 		}
 		r.scheduler.run()
 	}
-	unstored, unfinished := 0, false
+	unfinished := false
 	for f := range r.st.Files.All() {
 		flags := r.st.Files.At(f).Flags
 		if settled(r.st.Files.At(f)) {
 			flags &^= state.Dirty // the daemon's cache has it
 		}
 		unfinished = unfinished || flags&(state.Dirty|state.Hidden|state.Unlocked) != 0
-		if flags&(state.Dirty|state.Hidden) == state.Dirty {
-			unstored++
-		}
 	}
 	if r.serving() && r.scheduler.busy > 0 || !r.serving() && unfinished && !r.gaveUp {
 		return
 	}
 	r.drain = reached
+	r.abandon()
 	var reason string
-	if lost := unstored + int(r.st.Mount.Abandoned); lost > 0 {
-		reason = fmt.Sprintf("the last writes to %d file(s) could not be stored; see the log", lost)
-	}
-	for _, file := range r.filesAtRisk() {
-		r.config.Log.Error("the mount is ending with writes that the daemon has not stored", "file", file.Path, "bytes", file.Bytes)
+	if lost := len(r.losses.paths) + int(r.st.Mount.Abandoned); lost > 0 {
+		reason = fmt.Sprintf("the last changes to %d file(s) could not be stored", lost)
 	}
 	r.emit(Event{Kind: EventDrained, Reason: reason})
 }

@@ -27,7 +27,7 @@ func (t *task) fsync(n state.NodeRef, h state.HandleRef) error {
 // synced takes note of a successful fsync, which covers the handle's changes before a mark.
 func (t *task) synced(h state.HandleRef, before state.Mark) {
 	handle := t.st.Handles.At(h)
-	if t.s.Traits.Durability != DurableAtFsync {
+	if !t.s.Traits.honoursFsync() {
 		return
 	}
 	if t.st.Files.At(handle.File).Tail.Changes == before.Changes {
@@ -43,7 +43,7 @@ func (t *task) store(n state.NodeRef) error {
 	// While the latch is held, no handle of the file is being closed.
 	defer t.latchAll(latchKey{kind: latchOpen, node: n})()
 	f := t.st.Nodes.At(n).File
-	if f == 0 || t.s.Traits.Durability != DurableAtFsync {
+	if f == 0 || !t.s.Traits.honoursFsync() {
 		return nil
 	}
 	for h, handle := range t.st.HandlesOf(f) {
@@ -72,7 +72,7 @@ func (t *task) trim(f state.FileRef) {
 	durable := file.Tail
 	for _, handle := range t.st.HandlesOf(f) {
 		pending := handle.Flags&state.Pending != 0
-		if rule != DurableAtFsync && (pending || handle.Writable()) {
+		if !t.s.Traits.honoursFsync() && (pending || handle.Writable()) {
 			return
 		}
 		if pending && handle.First.Changes < durable.Changes {

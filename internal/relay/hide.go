@@ -42,6 +42,7 @@ func (t *task) makeWay(p state.Place) error {
 	if node.File == 0 || t.st.Files.At(node.File).Handles == 0 || t.st.Links.At(node.Link).Next != 0 {
 		return nil
 	}
+	t.removedAt(p)
 	hidden := state.Place{Parent: p.Parent, Name: t.prefix + strconv.FormatUint(t.req.Seq, 16)}
 	err := t.move(n, p, hidden)
 	if err != nil && !errors.Is(err, errSevered) {

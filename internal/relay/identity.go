@@ -46,7 +46,7 @@ func (e evidence) matches(attr wire.Attr) bool {
 		return true
 	case e.node.Flags&state.Shared != 0:
 		return true // it may have changed through another of its names
-	case e.file.Flags&(state.Moved|state.Whole) == state.Moved|state.Whole && e.traits.Durability != DurableAtFsync:
+	case e.file.Flags&(state.Moved|state.Whole) == state.Moved|state.Whole && !e.traits.honoursFsync():
 		return true // the rename may be lost, and the file that it replaces still there
 	}
 	return attr.Size >= e.file.MinSize && attr.Size <= e.file.MaxSize && e.timesMatch(attr)
@@ -140,9 +140,7 @@ func (t *task) inodeNumber(daemonIno uint64) uint64 {
 		if t.st.Bound(n) && t.st.Nodes.At(n).DaemonIno == daemonIno {
 			break
 		}
-		count := &t.st.Mount.Inodes
-		shm.Set(t.st.Arena, count, *count+1)
-		return firstMadeUpIno + *count
+		return t.madeUpIno()
 	}
 	return daemonIno
 }

@@ -22,6 +22,9 @@ func (t *task) record(n state.NodeRef, h state.HandleRef, entry []byte, e effect
 	if e.truncates || e.size > node.Size {
 		shm.Set(st.Arena, &node.Size, e.size)
 	}
+	if e.truncates && e.size == 0 {
+		t.emptied(n)
+	}
 	f := node.File
 	if f == 0 || node.IsDir() {
 		return
@@ -157,15 +160,13 @@ func (r *Relay) lose(f state.FileRef, reason string) {
 
 func (r *Relay) loseAs(path string, f state.FileRef, reason string) {
 	file := r.st.Files.At(f)
-	r.config.Log.Error("writes to a file are lost; write, fsync and close fail with EIO until it is opened again",
-		"file", path, "bytes", file.Tail.Bytes-file.Head.Bytes, "reason", reason)
-	told := false
-	for h, handle := range r.st.HandlesOf(f) {
+	for h := range r.st.HandlesOf(f) {
 		r.st.FlagHandle(h, state.Lost, state.Pending|state.Unflushed)
-		told = told || (handle.Writable() && handle.Flags&state.Closing == 0)
 	}
-	if !told && file.Flags&state.Hidden == 0 {
-		r.st.EditMount().Abandoned++
+	if file.Flags&state.Hidden == 0 {
+		r.markLost(path, reason)
+	} else {
+		r.config.Log.Error("writes to a removed file are lost; its descriptors give EIO", "reason", reason)
 	}
 	r.clean(f)
 }

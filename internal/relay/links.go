@@ -46,7 +46,7 @@ func (t *task) mayBeLinked(n, other state.NodeRef) bool {
 	}
 	// A needless sync does no harm, but a journal is given up only if the numbers say
 	// nothing: they are an earlier daemon's, or merely its IDs for the names.
-	return t.s.Traits.Durability == DurableAtFsync || !t.st.Bound(other) || o.DaemonIno == o.DaemonID
+	return t.s.Traits.honoursFsync() || !t.st.Bound(other) || o.DaemonIno == o.DaemonID
 }
 
 // excludeOtherLinks lets a file change through n alone, until release is called.
@@ -117,7 +117,7 @@ func (t *task) endOtherJournals(n state.NodeRef, e effect) error {
 // refreshSize makes a remote store's daemon forget the size that it has cached for a
 // name, which a change through another has left behind. An empty write does that.
 func (t *task) refreshSize(n state.NodeRef, h state.HandleRef) error {
-	if t.st.Nodes.At(n).Flags&(state.Shared|state.Counted) != state.Shared|state.Counted || t.s.Traits.Durability != DurableAtFsync {
+	if t.st.Nodes.At(n).Flags&(state.Shared|state.Counted) != state.Shared|state.Counted || !t.s.Traits.honoursFsync() {
 		return nil
 	}
 	in := wire.IOIn{Handle: t.st.Handles.At(h).DaemonID}

@@ -74,12 +74,15 @@ func (t *task) removeName(parent state.NodeRef) error {
 		return err
 	case q.Displaced != 0 && q.Abandoned:
 		return t.putBack(place, unix.EINTR)
+	case t.isPlaceholder(t.st.Child(place)):
+		t.dropName(place)
 	case q.Displaced == 0:
 		if _, err := t.apply(parent, nil, q.Body); err != nil {
 			return err
 		}
 		t.dropName(place)
 	}
+	t.removedAt(place)
 	t.answer(nil)
 	return nil
 }
@@ -177,6 +180,7 @@ func (t *task) bindAllNames(n state.NodeRef) error {
 
 // renamed makes the tables follow a rename. Both directories must be pinned.
 func (t *task) renamed(from, to state.Place, exchange bool) {
+	t.moveLosses(from, to, exchange)
 	source, target := t.st.Child(from), t.st.Child(to)
 	for _, n := range [...]state.NodeRef{source, target} {
 		if n != 0 {

@@ -42,7 +42,7 @@ func (t *task) bind(n state.NodeRef) error {
 		l := t.st.Nodes.At(n).Link
 		if t.s.severed {
 			return errSevered
-		} else if l == 0 {
+		} else if l == 0 || t.isPlaceholder(n) {
 			return unix.ESTALE
 		}
 		place := t.st.Place(l)
@@ -148,10 +148,12 @@ func (t *task) find(parent state.NodeRef) error {
 		}
 	}
 	body, err := t.pass(parent, nil, t.req.Body)
-	if err != nil {
+	entry := wire.Get[wire.EntryOut](body)
+	if absent := errors.Is(err, unix.ENOENT) || (err == nil && entry.Node == 0); absent && t.needsPlaceholder(place) {
+		return t.answerWithPlaceholder(place)
+	} else if err != nil {
 		return err
 	}
-	entry := wire.Get[wire.EntryOut](body)
 	if entry.Node == 0 {
 		t.answerAsIs(body)
 		return nil
@@ -198,8 +200,11 @@ const (
 // admit returns the node for an entry that the daemon gave, pinned, and named by place.
 func (t *task) admit(place state.Place, entry wire.EntryOut, how origin) (state.NodeRef, error) {
 	st := t.st
+	if how == made {
+		t.replacedAt(place)
+	}
 	n := st.Child(place)
-	if n != 0 && how != made && !st.Bound(n) && t.recognises(n, entry.Attr) {
+	if n != 0 && !t.isPlaceholder(n) && how != made && !st.Bound(n) && t.recognises(n, entry.Attr) {
 		t.attachNode(n, entry)
 	}
 	if n == 0 || !st.Bound(n) || st.DaemonID(n) != entry.Node {

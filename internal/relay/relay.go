@@ -48,6 +48,9 @@ type Relay struct {
 	inbox     []byte // holds the daemon's latest message
 	// mistaken has the inherited files over which a daemon was dropped. Once for each is enough.
 	mistaken []string
+	losses   losses
+	// replacing has the lost paths that a process is about to make anew, with its PID.
+	replacing map[string]uint32
 
 	clock       clock
 	now         time.Duration // monotonic, as of this turn of the loop
@@ -89,12 +92,15 @@ func New(config Config) (*Relay, error) {
 	r := &Relay{
 		config: config, st: st, device: device{fd: fd}, prefix: st.HiddenPrefix(),
 		owner:    wire.Caller{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), PID: uint32(os.Getpid())},
-		requests: map[uint64]*request{}, pins: map[state.NodeRef]int{},
+		requests: map[uint64]*request{}, pins: map[state.NodeRef]int{}, replacing: map[string]uint32{},
 		inbox: make([]byte, state.BufferSize), clock: newClock(),
 		risk:    riskReport{changed: true},
 		mailbox: mailbox{bell: bell, done: make(chan struct{})},
 	}
 	r.now = r.clock.now()
+	if err := r.loadLosses(); err != nil {
+		return nil, errors.Join(fmt.Errorf("read the mount's losses: %w", err), unix.Close(bell), st.Close())
+	}
 	st.Journal.Spilled = func() { r.crash(CrashAfterSpill) }
 	return r, nil
 }
@@ -163,22 +169,41 @@ func (r *Relay) Resume() {
 // Drain refuses new calls and closes every file in the daemon. EventDrained follows.
 func (r *Relay) Drain() { r.mailbox.post(r.beginDrain) }
 
-// Dismiss tells the daemon that the mount is over. EventDismissed follows.
+// Dismiss closes every file in the daemon and tells it that the mount is over, after a drain or a
+// pause. EventDismissed follows.
 func (r *Relay) Dismiss() { r.mailbox.post(r.dismiss) }
+
+// Acknowledge takes paths off the list of losses, with all that lies under them, and returns how
+// many that was. The path "." stands for all, and lets a damaged store be changed again.
+func (r *Relay) Acknowledge(ctx context.Context, paths []string) (int, error) {
+	return ask(ctx, r, func() int { return r.acknowledge(paths) })
+}
+
+// Abandon is for a mount that must end although the daemon has not stored everything. It saves
+// what the journal holds in the rescue folder, and returns a status that lists it as lost.
+func (r *Relay) Abandon(ctx context.Context) (Status, error) {
+	return ask(ctx, r, func() Status {
+		r.abandon()
+		return r.status()
+	})
+}
 
 // Close makes Run return, leaving the state for a successor.
 func (r *Relay) Close() { r.mailbox.post(func() { r.closed = true }) }
 
 // Status returns a snapshot, whatever the daemon's condition.
-func (r *Relay) Status(ctx context.Context) (Status, error) {
-	result := make(chan Status, 1)
-	r.mailbox.post(func() { result <- r.status() })
+func (r *Relay) Status(ctx context.Context) (Status, error) { return ask(ctx, r, r.status) }
+
+// ask runs a function on the relay's loop, and waits for its result.
+func ask[T int | Status](ctx context.Context, r *Relay, question func() T) (none T, err error) {
+	result := make(chan T, 1)
+	r.mailbox.post(func() { result <- question() })
 	select {
-	case status := <-result:
-		return status, nil
+	case answer := <-result:
+		return answer, nil
 	case <-r.mailbox.done:
-		return Status{}, errors.New("the relay has stopped")
+		return none, errors.New("the relay has stopped")
 	case <-ctx.Done():
-		return Status{}, ctx.Err()
+		return none, ctx.Err()
 	}
 }

@@ -63,7 +63,7 @@ func (t *task) replay(n state.NodeRef, h state.HandleRef) error {
 func (t *task) rewind(n state.NodeRef, h state.HandleRef) error {
 	file := t.st.Files.At(t.st.Handles.At(h).File)
 	whole := file.Flags&state.Whole != 0 && t.st.Nodes.At(n).Flags&state.Shared == 0
-	if t.handleBound(h) || !whole || t.s.Traits.Durability == DurableAtFsync {
+	if t.handleBound(h) || !whole || t.s.Traits.honoursFsync() {
 		return t.reopen(n, h, 0)
 	}
 	t.widen(n, emptying())

@@ -119,7 +119,7 @@ func (t *task) recreate(n state.NodeRef, writer state.HandleRef) error {
 	if t.st.Bound(n) || node.Link == 0 || t.s.Traits.StableInodes {
 		return nil
 	}
-	mayBeAbsent := file.Flags&state.Created != 0 || (file.Flags&state.Whole != 0 && t.s.Traits.Durability != DurableAtFsync)
+	mayBeAbsent := file.Flags&state.Created != 0 || (file.Flags&state.Whole != 0 && !t.s.Traits.honoursFsync())
 	if !mayBeAbsent && file.Flags&state.Moved == 0 {
 		return nil
 	}
@@ -185,7 +185,7 @@ func (t *task) remakeDirectory(n state.NodeRef) error {
 // finishRename makes a rename that the last daemon had put off, if the file is still
 // under its former name.
 func (t *task) finishRename(file *state.File, to state.Place) (moved bool, err error) {
-	if file.Former == 0 || t.s.Traits.Durability == DurableAtFsync {
+	if file.Former == 0 || t.s.Traits.honoursFsync() {
 		return false, nil
 	}
 	from := t.st.Place(file.Former)

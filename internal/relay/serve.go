@@ -46,8 +46,17 @@ func (t *task) dispatch() error {
 	if err != nil {
 		return err
 	}
-	if q.Op == wire.OpFlush {
+	switch {
+	case q.Op == wire.OpFlush:
 		return t.flush(n, h)
+	case t.isPlaceholder(n):
+		return t.servePlaceholder(n)
+	case t.losses.damage != "" && changesStore(&q.message):
+		return unix.EROFS
+	case q.Op == wire.OpWrite && t.isLost(n):
+		return unix.EIO
+	case q.Op == wire.OpOpen && t.isLost(n) && !t.replaces(wire.Get[wire.OpenIn](q.Body).Flags):
+		return unix.EIO
 	}
 	if err := t.reachFor(n, h, altersContent(&q.message) || q.Op == wire.OpFsync); err != nil {
 		return err

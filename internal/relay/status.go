@@ -2,9 +2,11 @@ package relay
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/belay-storage/belay/internal/relay/state"
+	"github.com/belay-storage/belay/internal/relay/wire"
 )
 
 func (r *Relay) status() Status {
@@ -15,6 +17,12 @@ func (r *Relay) status() Status {
 	status.JournalMemoryBytes, status.JournalSpillBytes = r.st.Journal.Usage()
 	for _, file := range status.Files {
 		status.UndurableBytes += file.Bytes
+	}
+	status.Lost, status.Rescue, status.Damage = slices.Sorted(maps.Keys(r.losses.paths)), r.losses.rescue, r.losses.damage
+	for _, q := range r.requests {
+		if age := r.now - q.since; q.Op != wire.OpSetlkw && age > status.OldestRequestAge {
+			status.OldestRequest, status.OldestRequestAge = q.Op.String(), age
+		}
 	}
 	return status
 }
@@ -33,9 +41,13 @@ func (r *Relay) filesAtRisk() []FileStatus {
 			status.Protection = Unprotected
 		}
 		if status.Bytes != 0 || status.Protection != Protected {
-			status.Path = r.st.Path(file.Node)
-			files = append(files, status)
+			if status.Path = r.st.Path(file.Node); !r.losses.paths[status.Path] {
+				files = append(files, status)
+			}
 		}
+	}
+	for path := range r.losses.paths {
+		files = append(files, FileStatus{Path: path, Protection: Lost})
 	}
 	slices.SortFunc(files, func(a, b FileStatus) int { return cmp.Compare(a.Path, b.Path) })
 	return files

@@ -165,3 +165,11 @@ func (s *State) Path(n NodeRef) string {
 	slices.Reverse(names)
 	return strings.Join(names, "/")
 }
+
+// PathAt returns the path of a place.
+func (s *State) PathAt(p Place) string {
+	if p.Parent == Root {
+		return p.Name
+	}
+	return s.Path(p.Parent) + "/" + p.Name
+}

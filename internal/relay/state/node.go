@@ -30,6 +30,13 @@ const (
 	Made
 	// Counted says that DaemonIno is from a daemon without stable inode numbers.
 	Counted
+	// Placeholder marks a node that stands for a lost file which the store lacks.
+	Placeholder
+	// Vouched says that the history has accounted for the file that has the node's name, so that
+	// the next daemon to find it need not recognise it.
+	Vouched
+	// Held marks a directory that is kept in the table because the daemon may forget it.
+	Held
 )
 
 // Node is an inode that the kernel knows. One with no name and no binding is stale.

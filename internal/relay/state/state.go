@@ -23,8 +23,9 @@ import (
 	"github.com/belay-storage/belay/internal/relay/wire"
 )
 
-// Version is that of the layout.
-const Version = 1
+// Version is that of the layout. Version 2 adds only to space that version 1 left zero, so a state
+// says 1 while it uses none of that: a relay of the last release can then still take it back.
+const Version = 2
 
 const (
 	magic = "BELAYSTA"
@@ -72,6 +73,23 @@ type Mount struct {
 	Intake    BufferRef
 	Greeted   bool
 	_         [3]byte
+
+	// The rest came with version 2, and is zero in a state of version 1.
+
+	// Changes is the history, in Listings, and Contents has the bytes that it refers to, in Journal.
+	Changes, Contents Stream
+	// Losses, in Listings, has the paths that were lost, and those that were then put right.
+	Losses Stream
+	// SavingUntil is the monotonic time until which callers wait for a dismissed daemon, or zero.
+	SavingUntil int64
+	// Unkept has the kinds of attribute that the daemon does not keep even over a clean exit.
+	Unkept uint32
+	// Misses counts the clean exits in a row after which the daemon lacked part of the history.
+	Misses uint8
+	// Forgetful says that a daemon has been found without a change that it had acknowledged, and
+	// Replayed that the relay has changed the store since the history was last empty.
+	Forgetful, Replayed bool
+	_                   byte
 }
 
 // State is an open state file.
@@ -92,6 +110,7 @@ type State struct {
 	warm                    map[BufferRef]bool
 	byName, byIno, byDaemon index
 	seed                    uint64
+	preamble                *preamble
 }
 
 type layout struct {
@@ -136,7 +155,7 @@ func Create(memory, spill int64) (*os.File, error) {
 	}
 	f := os.NewFile(uintptr(fd), "belay-state")
 	p := preamble{
-		Magic: [8]byte([]byte(magic)), Version: Version,
+		Magic: [8]byte([]byte(magic)), Version: 1,
 		MemoryChunks: uint64(memory / ChunkSize), SpillChunks: uint64(spill / ChunkSize),
 	}
 	if err := format(f, p); err != nil {
@@ -180,8 +199,8 @@ func readPreamble(f *os.File) (preamble, error) {
 	if _, err := binary.Decode(raw, binary.NativeEndian, &p); err != nil || string(p.Magic[:]) != magic {
 		return p, errors.New("the mount's state was not made by Belay")
 	}
-	if p.Version != Version {
-		return p, fmt.Errorf("the mount's state has version %d, and this Belay reads only version %d", p.Version, Version)
+	if p.Version < 1 || p.Version > Version {
+		return p, fmt.Errorf("the mount's state has version %d, and this Belay reads only up to version %d", p.Version, Version)
 	}
 	info, err := f.Stat()
 	if err != nil {
@@ -207,7 +226,7 @@ func Open(f, spill *os.File) (*State, error) {
 	}
 	a.Rollback()
 	s := &State{
-		Arena: a, Mount: shm.At[Mount](a, l.mount), warm: map[BufferRef]bool{},
+		Arena: a, Mount: shm.At[Mount](a, l.mount), preamble: shm.At[preamble](a, shm.Region{}), warm: map[BufferRef]bool{},
 		byName: openIndex(a, l.byName), byIno: openIndex(a, l.byIno), byDaemon: openIndex(a, l.byDaemon),
 		Nodes:    shm.OpenTable[NodeRef, Node](a, l.nodes, maxNodes),
 		Links:    shm.OpenTable[LinkRef, Link](a, l.links, maxNodes),
@@ -241,6 +260,15 @@ func Open(f, spill *os.File) (*State, error) {
 
 // EditMount returns the mount's record for changing, until the next commit.
 func (s *State) EditMount() *Mount { return shm.Edit(s.Arena, s.Mount) }
+
+// NeedVersion labels the state with the oldest version that has all that it holds now.
+func (s *State) NeedVersion() {
+	version := uint64(1)
+	if !s.Mount.Changes.Empty() || !s.Mount.Losses.Empty() {
+		version = Version
+	}
+	shm.Set(s.Arena, &s.preamble.Version, version)
+}
 
 // HiddenPrefix starts the name of every file that this mount has hidden.
 func (s *State) HiddenPrefix() string {

@@ -36,6 +36,9 @@ type Stream struct {
 	first, last chunkRef
 }
 
+// Empty reports whether the stream has no record.
+func (st *Stream) Empty() bool { return st.Head == st.Tail }
+
 // Store is the space for streams: memory first, and then a spill file, if it has one.
 type Store struct {
 	// Spilled, if set, is called after each write to the spill file.
