@@ -29,7 +29,16 @@ need bindfs bindfs
 need mergerfs mergerfs
 need squashfuse squashfuse
 need squashfs-tools mksquashfs
+need fuse2fs fuse2fs
+need fuse-zip fuse-zip
+need cryfs cryfs
+need fuse-overlayfs fuse-overlayfs
+need archivemount archivemount
 need sqlite3 sqlite3
+need git git
+need rsync rsync
+need openssh-client ssh
+need openssh-server /usr/sbin/sshd
 need openssh-sftp-server /usr/lib/openssh/sftp-server /usr/libexec/openssh/sftp-server /usr/lib/ssh/sftp-server
 need attr setfattr
 need e2fsprogs mkfs.ext4 /usr/sbin/mkfs.ext4
@@ -54,6 +63,12 @@ give_up() {
 install_missing() {
 	echo "Installing$missing"
 	export DEBIAN_FRONTEND=noninteractive
+	case "$missing" in *openssh-server*)
+		# The tests run an sshd of their own. This file keeps Debian's service from starting, now and at boot.
+		mkdir -p /etc/ssh
+		echo "Belay's tests installed sshd. Remove this file to let its service start." >/etc/ssh/sshd_not_to_be_run
+		;;
+	esac
 	# One unreachable source fails the update, though the others may have what we need.
 	apt-get -q -o Acquire::Retries=3 update || echo "apt-get update failed; trying the lists at hand." >&2
 	# shellcheck disable=SC2086 # one word per package

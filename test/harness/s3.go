@@ -22,21 +22,29 @@ const bucket = "bucket"
 // S3FS is s3fs, with dummy keys, against an S3 server on loopback.
 func S3FS() Daemon {
 	return Daemon{Name: "s3fs", Tools: []string{"s3fs"}, Configure: func(s *Store) error {
-		addressFile, keys := filepath.Join(s.Home, "address"), filepath.Join(s.Home, "keys")
-		var err error
-		if s.server, err = Launch(Command{Argv: s3Server().Argv(addressFile, s.Dir)}); err != nil {
+		endpoint, err := s.startS3Server()
+		if err != nil {
 			return err
 		}
-		var address []byte
-		if err := Poll(Patience, func() (err error) { address, err = os.ReadFile(addressFile); return err }); err != nil {
-			return fmt.Errorf("start the S3 server: %w", err)
-		}
-		endpoint := "http://" + string(address)
-		s.Env = append(s.Env, "AWS_EC2_METADATA_DISABLED=true", "no_proxy=*", "NO_PROXY=*")
+		keys := filepath.Join(s.Home, "keys")
 		s.Argv = []string{"s3fs", bucket, "{}", "-f", "-o", "url=" + endpoint + ",use_path_request_style,passwd_file=" + keys + ",tmpdir=" + s.Home}
 		s.Read = func() (Tree, error) { return readBucket(endpoint + "/" + bucket) }
 		return os.WriteFile(keys, []byte("dummy:dummy\n"), 0o600)
 	}}
+}
+
+// startS3Server serves a bucket that holds the seed, and keeps the daemon from looking elsewhere.
+func (s *Store) startS3Server() (endpoint string, err error) {
+	addressFile := filepath.Join(s.Home, "address")
+	if s.server, err = Launch(Command{Argv: s3Server().Argv(addressFile, s.Dir)}); err != nil {
+		return "", err
+	}
+	var address []byte
+	if err := Poll(Patience, func() (err error) { address, err = os.ReadFile(addressFile); return err }); err != nil {
+		return "", fmt.Errorf("start the S3 server: %w", err)
+	}
+	s.Env = append(s.Env, "AWS_EC2_METADATA_DISABLED=true", "no_proxy=*", "NO_PROXY=*")
+	return "http://" + string(address), nil
 }
 
 // s3Server takes a file to write its address to, and a folder to fill the bucket from.

@@ -1,0 +1,26 @@
+package harness_test
+
+import (
+	"os"
+	"testing"
+
+	"github.com/belay-storage/belay/test/harness"
+)
+
+// A store that is read through a plain mount must show its seed, and what an earlier mount wrote.
+func TestStoresKeepWhatAPlainMountWrote(t *testing.T) {
+	daemons := []harness.Daemon{harness.Fuse2fs(), harness.FuseZip(), harness.Archivemount(), harness.Cryfs(), harness.FuseOverlayfs()}
+	if os.Getenv("BELAY_SOAK") != "" {
+		daemons = append(daemons, harness.CurrentRclone(), harness.CurrentRcloneCached("--vfs-write-back", "0"), harness.SeaweedFS())
+	}
+	if daemon, given := harness.GivenS3Daemon(); given {
+		daemons = append(daemons, daemon)
+	}
+	for _, daemon := range daemons {
+		t.Run(daemon.Name, func(t *testing.T) {
+			store := harness.NewStore(t, daemon, harness.Tree{"d/": nil, "d/seed": []byte("seed")})
+			harness.Check(t, store.WithPlainMount(harness.Tree{"d/new": []byte("new")}.Write))
+			harness.Check(t, store.Holds(harness.Tree{"d/": nil, "d/seed": []byte("seed"), "d/new": []byte("new")}))
+		})
+	}
+}
