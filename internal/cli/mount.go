@@ -16,7 +16,7 @@ import (
 func newMountCommand() *cobra.Command {
 	var config keep.Config
 	settings := &config.Settings
-	memory, spill := byteSize(64<<20), byteSize(1<<30)
+	memory, spill := byteSize(64<<20), byteSize(relay.MaxSpill)
 	cmd := &cobra.Command{
 		Use:   "mount [flags] MOUNTPOINT -- DAEMON ARG...",
 		Short: "Mount a FUSE daemon and keep the mount alive",
@@ -52,6 +52,7 @@ unmount, once the daemon has stored what it holds.`,
 	flags.DurationVar(&settings.StartTimeout, "start-timeout", time.Minute, "how long the daemon may take to mount")
 	flags.Var(&memory, "journal-memory", "memory for writes that the daemon has not stored")
 	flags.Var(&spill, "journal-spill", "disk space for such writes, encrypted, once that memory is full")
+	flags.Lookup("journal-spill").DefValue = "what is free, less a reserve"
 	addStateDirFlag(cmd, &config.StateDir)
 	return cmd
 }

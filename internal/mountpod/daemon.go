@@ -44,14 +44,29 @@ type daemon struct {
 	SecurityContext  v1alpha1.SecurityContext      `json:"securityContext,omitzero"`
 	Settings         keep.Settings                 `json:"settings"`
 	UnmountTimeout   time.Duration                 `json:"unmountTimeout"`
+	// FreeSpill says that the profile leaves the spill to the disk's free space. Settings then has
+	// the bound that this used to mean, and the revision ignores the difference: a mount keeps the
+	// bound that it was made with, so a roll would gain nothing.
+	FreeSpill bool `json:"freeSpill,omitempty"`
 }
 
 // revision is the same for two daemons only if either can stand in for the other.
 type revision string
 
 func (d *daemon) revision() revision {
-	sum := sha256.Sum256(encode(d))
+	compared := *d
+	compared.FreeSpill = false
+	sum := sha256.Sum256(encode(&compared))
 	return revision(hex.EncodeToString(sum[:8]))
+}
+
+// settings returns those that the daemon's pod is told.
+func (d *daemon) settings() keep.Settings {
+	settings := d.Settings
+	if d.FreeSpill {
+		settings.Journal.Spill = relay.MaxSpill
+	}
+	return settings
 }
 
 // encode is for this package's own types, which hold nothing that JSON refuses.
@@ -69,7 +84,7 @@ func (p *profile) expand(source Source) (*daemon, error) {
 	d := &daemon{
 		Image: p.spec.Image, ImagePullPolicy: p.spec.ImagePullPolicy, ImagePullSecrets: p.spec.ImagePullSecrets,
 		Resources: p.spec.Resources, RelayResources: p.spec.RelayResources, SecurityContext: p.spec.SecurityContext,
-		CachePath: p.fixed[cachePath],
+		CachePath: p.fixed[cachePath], FreeSpill: p.spec.Journal.Spill == nil,
 	}
 	d.Settings, d.UnmountTimeout = settingsOf(p.spec)
 	before := ""
@@ -129,7 +144,7 @@ func (p *profile) checkValue(parameter v1alpha1.Parameter, value string) error {
 	return nil
 }
 
-// settingsOf applies the defaults that the CRD describes.
+// settingsOf applies the defaults that the CRD describes, but for that of daemon.FreeSpill.
 func settingsOf(spec v1alpha1.FuseProfileSpec) (settings keep.Settings, unmountTimeout time.Duration) {
 	duration := func(set *metav1.Duration, otherwise time.Duration) time.Duration {
 		if set == nil {

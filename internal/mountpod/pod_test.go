@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/relay"
 	"github.com/belay-storage/belay/internal/volume"
 )
 
@@ -136,4 +137,13 @@ func FuzzParseRecord(f *testing.F) {
 			t.Errorf("%s was read as %+v, and then as %+v", text, r, again)
 		}
 	})
+}
+
+func TestSpillIsLeftToTheDiskUnlessTheProfileBoundsIt(t *testing.T) {
+	for overrides, want := range map[string]int64{`{}`: relay.MaxSpill, `journal: {spill: 1Gi}`: 1 << 30, `journal: {spill: 0}`: 0} {
+		told, err := split.ParsePod(podOf(t, overrides, nil).Spec.Containers[0].Env[0].Value)
+		if err != nil || told.Settings.Journal.Spill != want {
+			t.Errorf("with %s the pod is told %+v: %v", overrides, told.Settings, err)
+		}
+	}
 }

@@ -228,7 +228,7 @@ func TestOnlyWhatReachesThePodChangesTheRevision(t *testing.T) {
 	// A release that changed this would replace every mount pod.
 	const base = "87d6d7a11ce2fa8e"
 	for overrides, same := range map[string]bool{
-		`{}`: true, `giveUp: 60s`: true, `parameters: [{name: unused, pattern: a, default: a}]`: true,
+		`{}`: true, `giveUp: 60s`: true, `journal: {spill: 1Gi}`: true, `parameters: [{name: unused, pattern: a, default: a}]`: true,
 		`image: daemon:2`: false, `giveUp: 61s`: false, `env: [{name: A}]`: false, `resources: {limits: {memory: 1Gi}}`: false,
 	} {
 		if got := revisionOf(overrides); (got == base) != same {

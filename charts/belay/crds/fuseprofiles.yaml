@@ -282,7 +282,7 @@ spec:
                       anyOf: [{type: integer}, {type: string}]
                       pattern: '^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$'
                     spill:
-                      description: On the node's disk, encrypted, once that memory is full. The default is 1Gi.
+                      description: On the node's disk, encrypted, once that memory is full. The default is its free space, less a reserve.
                       x-kubernetes-int-or-string: true
                       anyOf: [{type: integer}, {type: string}]
                       pattern: '^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$'
