@@ -24,6 +24,8 @@ func needsLinux(name string) *cobra.Command {
 
 func runRole([]string) (exit int, handled bool) { return 0, false }
 
+func newAcknowledgeCommand() *cobra.Command { return needsLinux("acknowledge") }
+
 func newMountCommand() *cobra.Command    { return needsLinux("mount") }
 func newStatusCommand() *cobra.Command   { return needsLinux("status") }
 func newUpgradeCommand() *cobra.Command  { return needsLinux("upgrade") }

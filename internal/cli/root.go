@@ -113,7 +113,7 @@ and dead nodes, and predicts losses from manifests.`,
 	}
 	root.SetVersionTemplate("{{.Version}}\n")
 	addGroup(root, "keep", "Keep a mount:",
-		newMountCommand(), newStatusCommand(), newUpgradeCommand(), newUnmountCommand())
+		newMountCommand(), newStatusCommand(), newUpgradeCommand(), newUnmountCommand(), newAcknowledgeCommand())
 	addDriver(root)
 	addGroup(root, "testbed", "Try it out:", newDemoCommand(), newDummyfsCommand(), newWorkloadCommand())
 	root.AddCommand(newDoctorCommand(), newVersionCommand())

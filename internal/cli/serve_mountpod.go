@@ -17,8 +17,8 @@ import (
 	"github.com/belay-storage/belay/internal/linux/proc"
 )
 
-// The controller and the node plugin run these commands, and no person does. Mount pods outlive
-// releases, so their names stay.
+// The controller and the node plugin run these commands, but for acknowledge, which is a person's.
+// Mount pods outlive releases, so their names stay.
 
 const (
 	standByCommand = "stand-by"
@@ -28,7 +28,7 @@ const (
 
 func newInternalServeCommands() []*cobra.Command {
 	return []*cobra.Command{
-		newServeRelayCommand(), newServeLauncherCommand(), newServeSecretCommand(),
+		newServeRelayCommand(), newServeLauncherCommand(), newServeSecretCommand(), newServeAcknowledgeCommand(),
 		{
 			Use: standByCommand, Short: "Answer the callers of a volume that has no mount pod", Hidden: true, Args: cobra.NoArgs,
 			RunE: func(cmd *cobra.Command, _ []string) error { return split.RunStandBy(cmd.Context()) },
@@ -95,6 +95,26 @@ func newServeSecretCommand() *cobra.Command {
 				return errors.New("standard input is not a JSON object of base64 values") // The decoder's error may quote it.
 			}
 			return split.Deliver(holderDir, secret)
+		},
+	}
+	addHolderDirFlag(cmd, &holderDir)
+	return cmd
+}
+
+func newServeAcknowledgeCommand() *cobra.Command {
+	var holderDir string
+	cmd := &cobra.Command{
+		Use:   "acknowledge [PATH...]",
+		Short: "Accept the loss of a volume's files, from its mount pod",
+		Long: `This is belay acknowledge for a FUSE volume. Run it in the container relay of the
+volume's mount pod. A PATH is relative to the volume's top.`,
+		Example: `  kubectl exec -n belay-system MOUNT-POD -c relay -- belay serve acknowledge reports/may.csv`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			count, err := split.Acknowledge(holderDir, args)
+			if err != nil {
+				return err
+			}
+			return reportAcknowledged(cmd.OutOrStdout(), count, args)
 		},
 	}
 	addHolderDirFlag(cmd, &holderDir)

@@ -4,10 +4,12 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"strconv"
 	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -23,7 +25,9 @@ func newStatusCommand() *cobra.Command {
 		Use:   "status [MOUNTPOINT]",
 		Short: "Show kept mounts",
 		Long: `Show this user's kept mounts, or one of them with the files whose writes are not
-stored yet. It answers while a daemon is dead or hung.`,
+stored yet. It answers while a daemon is dead or hung.
+
+The exit status is 1 while a file is lost or a store seems damaged.`,
 		Example: `  belay status
   belay status /mnt/s3 -o json`,
 		Args:              cobra.MaximumNArgs(1),
@@ -37,9 +41,9 @@ stored yet. It answers while a daemon is dead or hung.`,
 				return err
 			}
 			if format == statusJSON {
-				return report.JSON(cmd.OutOrStdout(), status)
+				return cmp.Or(report.JSON(cmd.OutOrStdout(), status), lossesIn(status))
 			}
-			return writeStatusTable(cmd.OutOrStdout(), []keep.Status{status}, true)
+			return cmp.Or(writeStatusTable(cmd.OutOrStdout(), []keep.Status{status}, true), lossesIn(status))
 		},
 	}
 	cmd.Flags().VarP(&format, "output", "o", "table or json")
@@ -59,18 +63,28 @@ func listMounts(cmd *cobra.Command, client keep.Client, format statusFormat) err
 	}
 	switch {
 	case format == statusJSON:
-		return report.JSON(cmd.OutOrStdout(), mounts)
+		return cmp.Or(report.JSON(cmd.OutOrStdout(), mounts), lossesIn(mounts...))
 	case len(mounts) == 0:
 		_, err := fmt.Fprintln(cmd.OutOrStdout(), "No mount is kept.")
 		return err
 	}
-	return writeStatusTable(cmd.OutOrStdout(), mounts, false)
+	return cmp.Or(writeStatusTable(cmd.OutOrStdout(), mounts, false), lossesIn(mounts...))
+}
+
+// lossesIn returns the error that fails the command, after its output.
+func lossesIn(mounts ...keep.Status) (err error) {
+	for _, mount := range mounts {
+		if losses := mount.Losses(); losses.Any() {
+			err = errors.Join(err, fmt.Errorf("in %s, %s; `belay acknowledge` accepts that", mount.Mountpoint, losses))
+		}
+	}
+	return err
 }
 
 // writeStatusTable always lists the files that are in danger, and the others if asked.
 func writeStatusTable(out io.Writer, mounts []keep.Status, allFiles bool) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "MOUNTPOINT\tSTATE\tDAEMON\tPID\tRESTARTS\tNOT DURABLE\tLAST PAUSE\tLAST EXIT")
+	fmt.Fprintln(table, "MOUNTPOINT\tSTATE\tDAEMON\tPID\tRESTARTS\tNOT DURABLE\tUPLOADS\tOLDEST CALL\tLAST PAUSE\tLAST EXIT")
 	for _, mount := range mounts {
 		pid, pause := "-", "-"
 		if mount.DaemonPID != 0 {
@@ -79,21 +93,63 @@ func writeStatusTable(out io.Writer, mounts []keep.Status, allFiles bool) error 
 		if mount.LastPauseMs != 0 {
 			pause = fmt.Sprintf("%.0f ms", mount.LastPauseMs)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%s\t%s\t%s\n",
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%s\t%s\t%s\t%s\t%s\n",
 			report.Printable(mount.Mountpoint), report.Printable(string(mount.State)), report.Printable(mount.Daemon), pid, mount.Restarts,
-			(*byteSize)(&mount.UndurableBytes).approximate(), pause, report.Printable(cmp.Or(mount.LastExit, "-")))
+			undurableCell(mount), uploadsCell(mount), oldestCallCell(mount), pause, report.Printable(cmp.Or(mount.LastExit, "-")))
 	}
 	heading := "\nFILE\tNOT DURABLE\tPROTECTION\n"
 	for _, mount := range mounts {
 		for _, file := range mount.Files {
-			if allFiles || file.Protection != relay.Protected {
+			if file.Protection == relay.Unprotected || allFiles && file.Protection != relay.Lost {
 				fmt.Fprintf(table, "%s%s\t%s\t%s\n", heading, report.Printable(mount.Mountpoint+"/"+file.Path),
 					(*byteSize)(&file.Bytes).approximate(), report.Printable(string(file.Protection)))
 				heading = ""
 			}
 		}
+		rows := func(paths []string, count int, protection string) {
+			for _, path := range paths {
+				fmt.Fprintf(table, "%s%s\t-\t%s\n", heading, report.Printable(mount.Mountpoint+"/"+path), protection)
+				heading = ""
+			}
+			if count > len(paths) {
+				fmt.Fprintf(table, "(%d more)\t-\t%s\n", count-len(paths), protection)
+			}
+		}
+		if allFiles {
+			rows(mount.Uploads, mount.UploadsCount, "waits for upload")
+		}
+		rows(mount.Lost, mount.LostCount, string(relay.Lost))
 	}
 	return table.Flush()
+}
+
+func undurableCell(mount keep.Status) string {
+	size := (*byteSize)(&mount.UndurableBytes).approximate()
+	if mount.UndurableChanges > 0 {
+		return size + " in " + report.Counted(mount.UndurableChanges, "change")
+	}
+	return size
+}
+
+func uploadsCell(mount keep.Status) string {
+	switch {
+	case mount.UploadsError != "":
+		return "unknown"
+	case mount.UploadsCount > 0:
+		return strconv.Itoa(mount.UploadsCount) + " waiting"
+	}
+	return "-"
+}
+
+func oldestCallCell(mount keep.Status) string {
+	switch {
+	case mount.RelayError != "":
+		return "relay silent"
+	case mount.OldestRequest != "":
+		age := time.Duration(mount.OldestRequestMs * float64(time.Millisecond))
+		return report.Printable(mount.OldestRequest) + " for " + age.Round(time.Millisecond).String()
+	}
+	return "-"
 }
 
 // completeMountpoint offers the kept mounts as a command's first argument.

@@ -19,7 +19,8 @@ func newUnmountCommand() *cobra.Command {
 		Use:   "unmount [flags] MOUNTPOINT",
 		Short: "Let the daemon finish its uploads, and end a kept mount",
 		Long: `Unmount, wait until the daemon has stored what it holds, and end every process of
-the mount. If something was not stored in time, say what, and fail.
+the mount. If something is lost, or was not stored in time, say what and where its
+bytes were rescued, and fail.
 
 A mount that is in use is refused unless forced. Its open files then give errors,
 and what was written to them so far is stored. A mount whose processes were all

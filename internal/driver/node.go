@@ -251,8 +251,11 @@ func ailments(status fuse.Status) []*csi.VolumeHealth_VolumeHealthEntry {
 	if status.Unprotected != "" {
 		add(csi.VolumeHealthErrorType_DEGRADED, "WritesUnprotected", "the writes to "+status.Unprotected+" do not fit in the journal")
 	}
-	if status.Lost != "" {
-		add(csi.VolumeHealthErrorType_DATA_LOSS, node.WritesLost, "the last writes to "+status.Lost+" could not be recovered")
+	if status.Losses.Count > 0 {
+		add(csi.VolumeHealthErrorType_DATA_LOSS, node.WritesLost, "the last changes to "+status.Losses.Files+" are lost")
+	}
+	if status.Losses.Damage != "" {
+		add(csi.VolumeHealthErrorType_DATA_LOSS, node.StoreDamaged, "the store seems damaged: "+status.Losses.Damage)
 	}
 	return found
 }

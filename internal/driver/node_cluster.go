@@ -139,4 +139,30 @@ func (c NodeCluster) Notify(event node.Event) {
 		object.APIVersion = "v1"
 		c.Events.Event(&object, kind, string(event.Reason), event.Message)
 	}
+	if event.Volume != "" && event.Reason.ConcernsClaim() {
+		go func() {
+			if claim := c.claimOf(event); claim != nil {
+				c.Events.Event(claim, kind, string(event.Reason), event.Message)
+			}
+		}()
+	}
+}
+
+// claimOf reads the volume live, since kubelet does not name its claim. It outlasts a short outage.
+func (c NodeCluster) claimOf(event node.Event) *corev1.ObjectReference {
+	const longestDelay = 2 * time.Minute
+	for delay := time.Second; delay < longestDelay; delay *= 2 {
+		ctx, cancel := context.WithTimeout(context.Background(), readPatience)
+		pv, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, event.Volume, metav1.GetOptions{})
+		cancel()
+		switch {
+		case err == nil && pv.Spec.ClaimRef != nil && string(pv.UID) == cmp.Or(event.VolumeUID, string(pv.UID)):
+			ref := pv.Spec.ClaimRef
+			return &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID}
+		case err == nil, apierrors.IsNotFound(err):
+			return nil
+		}
+		time.Sleep(delay)
+	}
+	return nil
 }

@@ -16,7 +16,7 @@ type mountMetric struct {
 func mountMetrics() []mountMetric {
 	return []mountMetric{
 		{
-			"belay_mount_restarts_total", "Starts of the volume's daemon after the first, whatever their cause.",
+			"belay_mount_restarts_total", "Starts of the volume's daemon after the first, but for checkpoints.",
 			prometheus.CounterValue, func(s node.Status) float64 { return float64(s.Restarts) },
 		},
 		{
@@ -30,6 +30,10 @@ func mountMetrics() []mountMetric {
 		{
 			"belay_mount_undurable_bytes", "Bytes written that the daemon is not known to have stored.",
 			prometheus.GaugeValue, func(s node.Status) float64 { return float64(s.UndurableBytes) },
+		},
+		{
+			"belay_mount_lost_files", "Files whose last changes are lost, until they are replaced, removed or acknowledged.",
+			prometheus.GaugeValue, func(s node.Status) float64 { return float64(s.Losses.Count) },
 		},
 		{
 			"belay_mount_healthy", "1 if the volume's daemon serves and every write is protected, else 0.",

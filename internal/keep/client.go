@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -137,7 +138,7 @@ func (c Client) Status(path string) (Status, error) {
 		return Status{}, err
 	}
 	answer, _, err := t.askUntilAnswered(request{Kind: requestStatus}, controlPatience)
-	return answer.Status, t.explain(err)
+	return answer.Status.complete(), t.explain(err)
 }
 
 // List describes every kept mount. Those that are dead or do not answer are in problems.
@@ -148,7 +149,7 @@ func (c Client) List() (mounts []Status, problems []error, err error) {
 		t := target{folders: []folder{f}}
 		answer, _, err := t.askUntilAnswered(request{Kind: requestStatus}, controlPatience)
 		if err == nil {
-			mounts = append(mounts, answer.Status)
+			mounts = append(mounts, answer.Status.complete())
 			continue
 		}
 		left, recordErr := f.record()
@@ -161,18 +162,23 @@ func (c Client) List() (mounts []Status, problems []error, err error) {
 }
 
 // Unmount ends the mount at a path, and returns when its processes are gone. The daemon has
-// timeout to store what it holds. A dead mount is cleared, with a report on standard error.
+// timeout to store what it holds. A dead mount is cleared. Warnings go to standard error.
 func (c Client) Unmount(path string, force bool, timeout time.Duration) error {
 	t, err := c.find(path)
 	if err != nil {
 		return err
 	}
-	_, repeated, err := t.askUntilAnswered(request{Kind: requestUnmount, Force: force, Timeout: timeout}, 0)
+	log, sink := supervise.NewLog(os.Stderr)
+	defer sink.Flush()
+	answer, repeated, err := t.askUntilAnswered(request{Kind: requestUnmount, Force: force, Timeout: timeout}, 0)
+	if answer.Warning != "" {
+		log.Warn(answer.Warning)
+	}
 	if !errors.Is(err, errNoHolder) {
 		return err
 	}
 	if dead := t.dead(); len(dead) > 0 {
-		return clearDead(dead)
+		return t.clearDead(dead, sink, timeout)
 	}
 	if repeated {
 		return fmt.Errorf("%s is unmounted, but its holder died meanwhile: the log of `belay mount` says whether all was stored", t.mountpoint)
@@ -180,27 +186,46 @@ func (c Client) Unmount(path string, force bool, timeout time.Duration) error {
 	return t.explain(err)
 }
 
-func clearDead(folders []folder) error {
+func (t target) clearDead(folders []folder, log io.Writer, patience time.Duration) (loss error) {
 	reaper, err := proc.NewReaper(func(proc.Exit) {})
 	if err != nil {
 		return err
 	}
-	log, sink := supervise.NewLog(os.Stderr)
-	defer sink.Flush()
 	for _, f := range folders {
 		lock, err := f.lock()
 		if err != nil {
 			return err
 		}
-		if err = clearRemains(f, reaper, log); err == nil {
+		losses, err := clearRemains(f, reaper, log, patience)
+		if err == nil {
 			err = f.remove()
 		}
 		link.CloseAll(lock)
 		if err != nil {
 			return err
 		}
+		if losses.Any() {
+			loss = fmt.Errorf("%s is unmounted, but %s", t.mountpoint, losses)
+		}
 	}
-	return nil
+	return loss
+}
+
+// Acknowledge takes files off the mount's list of losses, with all that lies under them, and returns
+// how many that was. A file's path is absolute, or relative to the mount point. Without any it takes
+// all, and lets a damaged store be changed again.
+func (c Client) Acknowledge(path string, files []string) (int, error) {
+	t, err := c.find(path)
+	if err != nil {
+		return 0, err
+	}
+	given, _ := filepath.Abs(path) // find has resolved it.
+	inside, err := PathsInMount(files, t.mountpoint, given)
+	if err != nil {
+		return 0, err
+	}
+	answer, _, err := t.askUntilAnswered(request{Kind: requestAcknowledge, Paths: convert[verbatim](inside)}, controlPatience)
+	return answer.Acknowledged, t.explain(err)
 }
 
 // Upgrade moves the mount at a path to this program's binary, and to a new daemon if argv

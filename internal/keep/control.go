@@ -24,8 +24,9 @@ const controlPatience = 10 * time.Second
 type requestKind string
 
 const (
-	requestStatus  requestKind = "status"
-	requestUnmount requestKind = "unmount"
+	requestStatus      requestKind = "status"
+	requestUnmount     requestKind = "unmount"
+	requestAcknowledge requestKind = "acknowledge"
 	// requestUpgrade comes with the new executable and, with a Daemon, its working directory.
 	requestUpgrade requestKind = "upgrade"
 )
@@ -36,12 +37,17 @@ type request struct {
 	Force   bool          `json:"force,omitempty"`
 	Timeout time.Duration `json:"timeout,omitempty"`
 	Daemon  *command      `json:"daemon,omitempty"`
+	// Paths are those of relay.Relay.Acknowledge.
+	Paths []verbatim `json:"paths,omitempty"`
 }
 
 type reply struct {
 	Version int    `json:"version"`
 	Error   string `json:"error,omitempty"`
 	Status  Status `json:"status,omitzero"`
+	Warning string `json:"warning,omitempty"`
+	// Acknowledged counts the files that were taken off the list of losses.
+	Acknowledged int `json:"acknowledged,omitempty"`
 	// Leaving are the processes that are about to exit.
 	Leaving []proc.ID `json:"leaving,omitempty"`
 }
@@ -129,8 +135,11 @@ func (h *holder) answer(conn *link.Conn[request, reply]) (reply, bool) {
 		if err = h.unmount(asked.Force, asked.Timeout); err == nil {
 			<-h.ended
 			hand, _ := h.snapshot()
-			return reply{Error: errorText(h.outcome.err), Leaving: append(self(), hand.Foreground)}, !h.outcome.replaced
+			return reply{Error: errorText(h.outcome.err), Warning: h.outcome.warning, Leaving: append(self(), hand.Foreground)}, !h.outcome.replaced
 		}
+	case asked.Kind == requestAcknowledge:
+		answer, err := h.view.Load().relay.ask(relayQuery{Question: questionAcknowledge, Paths: asked.Paths})
+		return reply{Error: errorText(err), Acknowledged: answer.Acknowledged}, true
 	case asked.Kind == requestUpgrade:
 		if err = h.upgrade(asked.Daemon, fds); err == nil {
 			return reply{Leaving: self()}, true

@@ -8,12 +8,13 @@
 // A FUSE mount lives as long as any process has its /dev/fuse descriptor, and the relay's
 // state as long as any has its memory file. Foreground and holder each have both, so the
 // mount outlives any one process. There is one way to recover: whatever dies takes
-// everything below it along, and the relay takes the daemon.
+// everything below it along, and the relay takes the daemon. A daemon that saves at its exit is
+// not killed for that: it finds its socket closed, and has all the time of an unmount.
 //
 // The invariants:
 //
 //   - A relay is reaped before the next one starts, because they share their state.
-//   - Every process of a daemon is reaped before the next daemon starts, so that no
+//   - Every process of a daemon is gone before the next daemon starts, so that no
 //     operation of the old one lands after the new one has looked.
 //   - Once mounted there is always a relay, or one is about to start. It is what frees
 //     callers when the daemon stays away.

@@ -1,28 +1,19 @@
 package keep
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/proc"
-	"github.com/belay-storage/belay/internal/report"
 )
 
-const (
-	// endingTick is how often an ending looks at what no event reports.
-	endingTick = 100 * time.Millisecond
-	// exitGrace is how long a dismissed daemon has to exit before it gets SIGTERM.
-	exitGrace = 500 * time.Millisecond
-	// hungAfter is how long an ending waits for a daemon that has nothing left to store.
-	hungAfter = 5 * time.Second
-)
+// endingTick is how often an ending looks at what no event reports.
+const endingTick = 100 * time.Millisecond
 
 // beginEnding has the daemon store what it holds, and then ends every process. If that is
 // under way already, the earlier deadline counts. The caller has mu.
@@ -40,13 +31,25 @@ func (h *holder) beginEnding(deadline supervise.Instant) {
 	h.log.Info("unmounting", "mountpoint", h.mountpoint)
 	go func() {
 		h.turn <- struct{}{}
-		err := h.drain()
-		loss := h.loss()
+		unchecked, err := h.drain()
+		loss := h.loss(err != nil)
+		if unchecked {
+			hand, _ := h.snapshot()
+			h.outcome.warning = fmt.Sprintf("%s exited cleanly, but what it stored could not be checked, because it does not start again: %s",
+				hand.Daemon.name(), hand.LastExit)
+			h.log.Warn(h.outcome.warning)
+		}
+		tidy := h.holds(func() bool {
+			return h.relay != nil && h.relay.drained && h.daemon != nil && h.daemon.stage == stageServing
+		})
 		if err == nil {
 			err = h.dismiss()
 		}
 		h.stopProcesses()
 		h.output.Finish()
+		if tidy {
+			OpenHiddenNotes(string(h.folder), h.id, h.log).ForgetOwn()
+		}
 		if err = errors.Join(err, loss); err != nil {
 			err = fmt.Errorf("%s is unmounted, but %w", h.mountpoint, err)
 		}
@@ -69,8 +72,11 @@ func (h *holder) fail(cause error) {
 	})
 }
 
-// abandon ends a mount that has never served, and so holds nothing. The caller has mu.
-func (h *holder) abandon() { h.abort(func(string) error { return nil }) }
+// abandon ends a mount that has never served, and so holds nothing of its own. The caller has mu.
+func (h *holder) abandon() {
+	queue := h.hand.Queue
+	h.abort(func(string) error { return notUploaded(queue) })
+}
 
 func (h *holder) abort(explain func(daemonOutput string) error) {
 	if h.closing {
@@ -79,40 +85,36 @@ func (h *holder) abort(explain func(daemonOutput string) error) {
 	h.closing, h.duty = true, keepNeither
 	go func() {
 		h.await(2*helperPatience, func() bool { return !h.mounting })
+		h.update(func() {
+			if run := h.daemon; run != nil && run.stage >= stageMounted && h.hand.SavesAtExit && !run.serverGone() && (h.onTrial || !run.closed) {
+				h.dismissDaemon()
+			}
+		})
+		h.awaitFarewell()
 		h.stopProcesses()
 		h.conclude(explain(h.output.Finish()))
 	}()
 }
 
-// drain waits until every file is closed in the daemon and uploaded. The daemon is restarted
-// as ever meanwhile.
-func (h *holder) drain() error {
+// drain waits until every file is closed in the daemon and stored. The daemon is restarted as ever
+// meanwhile. unchecked says that it has saved everything, and that no other starts to confirm it.
+func (h *holder) drain() (unchecked bool, err error) {
 	began, told := supervise.Now(), false
 	for {
 		h.wake()
 		drained := h.await(endingTick, func() bool { return h.relay != nil && h.relay.drained })
 		hand, _ := h.snapshot()
-		var unfinished error
-		if !drained {
-			switch status, err := h.view.Load().relay.status(); {
-			case err != nil:
-				unfinished = fmt.Errorf("recent writes may be lost: %w", err)
-			case len(status.Files) > 0:
-				unfinished = fmt.Errorf("the daemon did not store the writes to %s in time", DescribeFiles(status.Files))
-			}
+		late := supervise.Now() > hand.EndBy
+		if !drained && h.holds(func() bool { return h.checkpoint.CannotBeChecked(late) }) {
+			return true, nil
 		}
-		uploads, err := hand.Queue.Pending()
-		if len(uploads) > 0 {
-			err = fmt.Errorf("the daemon has not uploaded %s; its cache keeps them for the next mount", report.Enumerate(uploads))
-		}
-		unfinished = errors.Join(unfinished, err)
-		if supervise.Now() > hand.EndBy || unfinished == nil && (drained || began.Elapsed() > hungAfter) {
-			return unfinished
+		unfinished := errors.Join(h.unstored(drained), notUploaded(hand.Queue))
+		if late || unfinished == nil && (drained || began.Elapsed() > supervise.HungAfter) {
+			return false, unfinished
 		}
 		if !told && unfinished != nil && began.Elapsed() > time.Second {
 			told = true
-			h.log.Info("waiting for the daemon to store what it holds", "uploads", len(uploads),
-				"timeout", (-hand.EndBy.Elapsed()).Round(time.Second))
+			h.log.Info("waiting for the daemon to store what it holds", "timeout", (-hand.EndBy.Elapsed()).Round(time.Second))
 		}
 		if drained {
 			time.Sleep(endingTick)
@@ -120,83 +122,64 @@ func (h *holder) drain() error {
 	}
 }
 
-// loss reports the writes that the relay gave up on while draining.
-func (h *holder) loss() error {
-	hand, _ := h.snapshot()
-	if hand.Loss == "" {
+// unstored says what the mount would lose if it ended now.
+func (h *holder) unstored(drained bool) error {
+	if drained {
 		return nil
 	}
-	if files := h.status().Files; len(files) > 0 {
-		return fmt.Errorf("%s: %s", hand.Loss, DescribeFiles(files))
+	answer, err := h.view.Load().relay.status()
+	if err != nil {
+		return fmt.Errorf("recent writes may be lost: %w", err)
 	}
-	return errors.New(hand.Loss)
-}
-
-// dismiss tells the daemon that the mount is gone, and waits for its processes to exit. A
-// daemon that Belay does not know may be uploading, so it gets all the time there is.
-func (h *holder) dismiss() error {
-	var run *daemonRun
-	h.update(func() {
-		h.duty = keepRelay
-		if h.daemon != nil && h.daemon.stage >= stageGreeted && h.relay != nil {
-			run = h.daemon
-			h.relay.command(relayCommand{Verb: verbDismiss})
-		}
-	})
-	if run == nil {
-		return nil
-	}
-	// Each step begins the wait anew: the dismissal, the closed socket, the signal.
-	step, dismissed, terminated := supervise.Now(), false, false
-	var watch supervise.Activity
-	for !h.await(endingTick, h.daemonGone) {
-		h.wake()
-		hand, _ := h.snapshot()
-		// A script may go on to store what its daemon left.
-		mayHoldData := hand.Kind == daemons.Unknown && slices.ContainsFunc(h.reaper.Descendants(ofDaemon), func(p proc.Process) bool {
-			return !p.Exiting && (p.ID == run.process || p.PID == run.launched.Child.PID)
-		})
-		switch {
-		case supervise.Now() > hand.EndBy && mayHoldData:
-			return fmt.Errorf("%s had to be killed at the timeout: what it had not stored is lost", hand.Daemon.name())
-		case supervise.Now() > hand.EndBy, !mayHoldData && step.Elapsed() > hungAfter:
-			return nil
-		case !dismissed && h.holds(func() bool { return run.dismissed }):
-			step, dismissed = supervise.Now(), true
-		case dismissed && !terminated && step.Elapsed() > exitGrace && (!mayHoldData || watch.QuietFor(h.reaper.Descendants(ofDaemon)) > hungAfter):
-			step, terminated = supervise.Now(), true
-			h.terminate(run.process)
-		}
+	if changes := DescribeUnstored(answer.Status); changes != "" {
+		return fmt.Errorf("the daemon did not store %s in time", changes)
 	}
 	return nil
 }
 
-func (h *holder) daemonGone() bool { return len(h.reaper.Descendants(ofDaemon)) == 0 }
-
-// terminate sends SIGTERM to the daemon, or to what it has left behind. While it runs, it may
-// need its helpers to finish its work.
-func (h *holder) terminate(daemon proc.ID) {
-	targets := []proc.ID{}
-	for _, process := range h.reaper.Descendants(ofDaemon) {
-		if process.ID == daemon {
-			targets = []proc.ID{daemon}
-			break
-		}
-		targets = append(targets, process.ID)
+func notUploaded(queue daemons.Queue) error {
+	uploads, err := queue.Pending()
+	if len(uploads) > 0 {
+		return fmt.Errorf("the daemon has not uploaded %s; its cache keeps them for the next mount", Enumerate(uploads, 0))
 	}
-	for _, target := range targets {
-		_ = target.Signal(unix.SIGTERM) // SIGKILL follows if this does nothing.
-	}
+	return err
 }
 
-// wake continues stopped processes, which would otherwise use up the timeout and lose what they hold.
-func (h *holder) wake() {
-	for _, process := range h.reaper.Descendants(everything) {
-		if process.Stopped {
-			_ = process.Signal(unix.SIGCONT)
-		}
+// loss reports all that the store lacks. With abandon, that includes what the journal still holds.
+func (h *holder) loss(abandon bool) error {
+	query := relayQuery{Question: questionLastStatus}
+	if abandon {
+		query.Question = questionAbandon
 	}
+	h.await(relayPatience, func() bool { return h.relay != nil })
+	run := h.view.Load().relay
+	answer, err := run.status() // The longer wait is only for a relay that works.
+	if err == nil {
+		answer, err = run.ask(query)
+	}
+	if err != nil {
+		answer = h.lastRecorded()
+	}
+	hand, _ := h.snapshot()
+	return errorFrom(cmp.Or(answer.losses().String(), hand.Loss))
 }
+
+// dismiss tells the daemon that the mount is gone, and waits for its processes to exit.
+func (h *holder) dismiss() error {
+	h.update(func() {
+		h.duty = keepRelay
+		if h.daemon != nil && (h.daemon.stage >= stageGreeted || h.hand.SavesAtExit) {
+			h.dismissDaemon()
+		}
+	})
+	if !h.awaitFarewell() {
+		hand, _ := h.snapshot()
+		return fmt.Errorf("%s had to be killed at the timeout: what it had not stored is lost", hand.Daemon.name())
+	}
+	return nil
+}
+
+func (h *holder) wake() { supervise.Continue(h.reaper.Descendants(everything)) }
 
 // stopProcesses kills every descendant, and starts none again. It returns those that the
 // kernel has not let go of.

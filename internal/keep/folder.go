@@ -44,6 +44,12 @@ func folderName(mountpoint string) string {
 
 func (f folder) path(name string) string { return filepath.Join(string(f), name) }
 
+// newMountID returns a name that sorts by time.
+func newMountID() string { return time.Now().UTC().Format("20060102T150405.000Z") }
+
+// rescue is the mount's relay.Config.Rescue. It lies beside the folder, which it outlives.
+func (f folder) rescue(mountID string) string { return string(f) + ".rescue-" + mountID }
+
 // lock makes the folder if need be, and locks it until every copy of the descriptor is closed.
 func (f folder) lock() (int, error) {
 	// Processes that were killed a moment ago may not have let go yet.
@@ -148,7 +154,11 @@ func (f folder) remove() error {
 			_ = unix.Unlink(pointer)
 		}
 	}
-	return errors.Join(
-		f.unlink(recordName, recordName+draftSuffix, ledgerName, ledgerName+draftSuffix, spillName, controlName),
-		launch.CleanFolder(string(f)), os.Remove(string(f)))
+	err := errors.Join(
+		f.unlink(recordName, recordName+draftSuffix, ledgerName, ledgerName+draftSuffix, HiddenNoteName+draftSuffix, spillName, controlName),
+		launch.CleanFolder(string(f)))
+	if unix.Access(f.path(HiddenNoteName), unix.F_OK) == nil {
+		return err // The next mount needs it.
+	}
+	return errors.Join(err, os.Remove(string(f)))
 }

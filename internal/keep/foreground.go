@@ -28,6 +28,8 @@ type foreground struct {
 
 	handover json.RawMessage
 	fds      []int
+	// savesAtExit is that of the latest hand-over's bulletin.
+	savesAtExit bool
 	// heard says that a holder has reported, so something may be mounted.
 	heard   bool
 	backoff supervise.Backoff
@@ -56,7 +58,8 @@ func (f *foreground) run() error {
 			continue
 		}
 		last, done := f.follow()
-		next.DiedAt, next.Stragglers = supervise.Now(), f.killEverything()
+		next.DiedAt, next.Spared, next.ForeignSessions = supervise.Now(), f.savesAtExit && !done, f.foreignSessions()
+		next.Stragglers = f.clearAfterHolder(next.Spared)
 		if done {
 			return errorFrom(last.Error)
 		}
@@ -104,9 +107,9 @@ func (f *foreground) follow() (last bulletin, done bool) {
 		case news.Kind == bulletinDone:
 			last, done = news, true
 		case news.Kind == bulletinHandover && len(fds) > 0:
-			f.keep(news.Handover, fds)
+			f.keep(news, fds)
 		case news.Kind == bulletinSuccessor && len(fds) > 1:
-			f.keep(news.Handover, fds[:len(fds)-1])
+			f.keep(news, fds[:len(fds)-1])
 			conn, err := link.Adopt[bulletin, order](fds[len(fds)-1])
 			if err != nil {
 				return last, false
@@ -121,25 +124,47 @@ func (f *foreground) follow() (last bulletin, done bool) {
 	}
 }
 
-func (f *foreground) keep(handover json.RawMessage, fds []int) {
+func (f *foreground) keep(news bulletin, fds []int) {
 	link.CloseAll(f.fds...)
-	f.handover, f.fds, f.heard = handover, fds, true
+	f.handover, f.savesAtExit, f.fds, f.heard = news.Handover, news.SavesAtExit, fds, true
 }
 
-// killEverything ends what a holder left. A daemon can be stuck in the kernel for long, and
-// callers need a relay meanwhile, so the next holder waits for those processes instead.
-func (f *foreground) killEverything() []proc.ID {
+// clearAfterHolder ends what a holder left, and returns the processes that are still there. A daemon
+// may be saving, or stuck in the kernel, and callers need a relay meanwhile, so the next holder waits instead.
+func (f *foreground) clearAfterHolder(spareDaemon bool) (left []proc.ID) {
 	const patience = time.Second
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	return killAllButStragglers(ctx, f.reaper, f.ofMount)
+	if !spareDaemon {
+		return killAllButStragglers(ctx, f.reaper, f.ofMount)
+	}
+	killAllButStragglers(ctx, f.reaper, func(process proc.Process) proc.Fate {
+		if f.ofMount(process) == proc.Spare {
+			return proc.Spare
+		}
+		return ofBelay(process)
+	})
+	for _, process := range f.reaper.Descendants(f.ofMount) {
+		if ofBelay(process) == proc.Spare {
+			left = append(left, process.ID)
+		}
+	}
+	return left
 }
 
-// ofMount spares what this process inherited, as after `server & exec belay mount`.
+// foreignSessions lists those that this process inherited, as after `server & exec belay mount`.
 // Holders and daemons start sessions of their own.
+func (f *foreground) foreignSessions() []int {
+	own, _ := unix.Getsid(0)
+	sessions := []int{own}
+	for _, process := range f.inherited {
+		sessions = append(sessions, process.Session)
+	}
+	return sessions
+}
+
 func (f *foreground) ofMount(process proc.Process) proc.Fate {
-	session, _ := unix.Getsid(0)
-	if process.Session == session || slices.ContainsFunc(f.inherited, func(p proc.Process) bool { return p.Session == process.Session }) {
+	if slices.Contains(f.foreignSessions(), process.Session) {
 		return proc.Spare
 	}
 	return everything(process)

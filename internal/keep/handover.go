@@ -2,6 +2,7 @@ package keep
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -25,12 +26,19 @@ type handover struct {
 	Env        []verbatim `json:"env"`
 	Foreground proc.ID    `json:"foreground"`
 
+	// ID tells this mount from others at the same mount point.
+	ID string `json:"id,omitempty"`
+
 	// Mount is nil until the first daemon has asked for one.
 	Mount *mounted `json:"mount,omitempty"`
 	// Established says that the mount has served. Until then a failing daemon ends it.
 	Established bool          `json:"established"`
 	Kind        daemons.Kind  `json:"kind,omitempty"`
 	Queue       daemons.Queue `json:"queue"`
+	// SavesAtExit is that of the last daemon to mount. Server is the last process to answer INIT,
+	// and zero while another is about to.
+	SavesAtExit bool    `json:"savesAtExit,omitempty"`
+	Server      proc.ID `json:"server,omitzero"`
 
 	// Runs counts the daemon's starts.
 	Runs            uint64        `json:"runs"`
@@ -94,8 +102,10 @@ func decodeHandover(text []byte, fds []int) (handover, descriptors, error) {
 	return hand, files, nil
 }
 
+var errVersion = errors.New("its format is unknown")
+
 // decodeVersioned looks at the version first, since any other field may differ with it.
-func decodeVersioned[T handover | record | ledger](text []byte, known int, into *T) error {
+func decodeVersioned[T handover | record | ledger | hiddenNote](text []byte, known int, into *T) error {
 	var head struct {
 		Version int `json:"version"`
 	}
@@ -103,7 +113,7 @@ func decodeVersioned[T handover | record | ledger](text []byte, known int, into 
 		return err
 	}
 	if head.Version != known {
-		return fmt.Errorf("it has version %d, and this program knows version %d", head.Version, known)
+		return fmt.Errorf("%w: it has version %d, and this program knows version %d", errVersion, head.Version, known)
 	}
 	return json.Unmarshal(text, into)
 }

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"math"
 	"os"
 	"os/signal"
 	"sync"
@@ -39,6 +40,7 @@ const (
 // updates on goroutines of their own, so supervision goes on while they wait.
 type holder struct {
 	log     *slog.Logger
+	sink    *supervise.LogSink
 	output  *supervise.Output
 	reaper  *proc.Reaper
 	parent  *link.Conn[order, bulletin]
@@ -48,6 +50,7 @@ type holder struct {
 	mountpoint string
 	folder     folder
 	settings   Settings
+	id         string
 	boot       string
 
 	bulletins supervise.Latest
@@ -92,6 +95,12 @@ type holder struct {
 	sweeping bool
 	// departed is the last daemon, while its exit status would say why it was lost.
 	departed *daemonRun
+	// leaving is the last daemon, while it is left to exit in its own time.
+	leaving *daemonRun
+	// cutShort says that the last one to be left so had to be killed.
+	cutShort bool
+	// checkpoint is the last one, until another daemon serves.
+	checkpoint *supervise.Checkpoint
 }
 
 // outcome is how a holder's work ended.
@@ -99,6 +108,7 @@ type outcome struct {
 	// replaced says that a new holder has the mount.
 	replaced bool
 	err      error
+	warning  string
 }
 
 func runHolder(string) error {
@@ -119,30 +129,32 @@ func runHolder(string) error {
 	}
 	log, sink := supervise.NewLog(os.Stderr)
 	defer sink.Flush()
+	hand.ID = cmp.Or(hand.ID, newMountID())
 	h := &holder{
-		log: log, parent: parent, hand: hand, files: files,
+		log: log, sink: sink, id: hand.ID, parent: parent, hand: hand, files: files,
 		mountpoint: hand.Mountpoint, folder: hand.Folder, settings: hand.Settings,
 		turn: make(chan struct{}, 1), ended: make(chan struct{}), changed: make(chan struct{}),
 		onTrial: first.Kind == orderTry, relayDue: true, daemonDue: true,
 	}
-	if err := h.prepare(sink); err != nil {
+	if err := h.prepare(); err != nil {
 		return err
 	}
 	h.run(first)
 	return nil
 }
 
-func (h *holder) prepare(sink *supervise.LogSink) error {
+func (h *holder) prepare() error {
 	var failures [4]error
 	h.boot, failures[0] = proc.BootID()
-	h.output, failures[1] = supervise.NewOutput(h.hand.Daemon.name(), sink, !h.hand.Established)
+	h.output, failures[1] = supervise.NewOutput(h.hand.Daemon.name(), h.sink, !h.hand.Established)
 	h.reaper, failures[2] = proc.NewReaper(func(exit proc.Exit) { h.update(func() { h.childExited(exit) }) })
 	h.control.listener, failures[3] = adoptListener(h.files.listener)
 	if err := errors.Join(failures[:]...); err != nil || h.hand.Mount != nil {
 		return err
 	}
 	// A holder that died while it was mounting took the only descriptor with it.
-	return clearRemains(h.folder, h.reaper, h.log)
+	_, err := clearRemains(h.folder, h.reaper, h.sink, DefaultUnmountTimeout)
+	return err
 }
 
 func (h *holder) run(first order) {
@@ -150,7 +162,11 @@ func (h *holder) run(first order) {
 		if first.Death != "" {
 			h.hand.LastExit, h.hand.DownSince = first.Death, cmp.Or(h.hand.DownSince, first.DiedAt)
 		}
-		h.outwait(first.Stragglers)
+		if first.Spared {
+			h.seeOffOrphans(first)
+		} else {
+			h.outwait(first.Stragglers)
+		}
 		if h.hand.EndBy != 0 {
 			h.beginEnding(h.hand.EndBy)
 		}
@@ -184,6 +200,8 @@ func (h *holder) followOrders(commit func()) {
 		switch next.Kind {
 		case orderCommit:
 			commit()
+			// The old holder has passed on only those parts of the bulletin that it knows.
+			h.update(func() { h.reported = nil })
 		case orderStop:
 			go h.stop()
 		default:
@@ -216,7 +234,7 @@ func (h *holder) update(change func()) {
 	if h.duty != keepNeither && h.relay == nil && h.relayDue && h.hand.Mount != nil {
 		h.startRelay()
 	}
-	if h.duty == keepBoth && h.daemon == nil && h.daemonDue && !h.sweeping {
+	if h.duty == keepBoth && h.daemon == nil && h.daemonDue && !h.sweeping && (h.hand.EndBy == 0 || supervise.Now() < h.hand.EndBy) {
 		h.startDaemon()
 	}
 	if h.duty == keepBoth && h.daemon != nil && h.daemon.stage == stageMounted {
@@ -250,6 +268,9 @@ func (h *holder) await(patience time.Duration, condition func() bool) bool {
 	}
 }
 
+// forever is the patience for a wait that something else bounds.
+const forever = time.Duration(math.MaxInt64)
+
 // holds evaluates a condition under mu.
 func (h *holder) holds(condition func() bool) bool {
 	h.mu.Lock()
@@ -277,15 +298,15 @@ func (h *holder) publish() {
 	}
 	if !bytes.Equal(text, h.reported) {
 		h.reported = text
-		fds := h.files.list()
+		news, fds := bulletin{Kind: bulletinHandover, Handover: text, SavesAtExit: h.hand.SavesAtExit}, h.files.list()
 		// Sending fails only if the foreground has been killed, which the mount outlives.
-		h.bulletins.Submit(func() { _ = h.parent.Send(bulletin{Kind: bulletinHandover, Handover: text}, fds...) })
+		h.bulletins.Submit(func() { _ = h.parent.Send(news, fds...) })
 	}
 }
 
 // noteRemains records what somebody would have to clear away if every process died now.
 func (h *holder) noteRemains() {
-	remains := record{Version: recordVersion, Mountpoint: h.mountpoint, Boot: h.boot}
+	remains := record{Version: recordVersion, Mountpoint: h.mountpoint, Boot: h.boot, SavesAtExit: h.hand.SavesAtExit, Server: h.hand.Server}
 	if h.hand.Mount != nil {
 		remains.Mount = &h.hand.Mount.Identity
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -35,7 +36,8 @@ const (
 
 // daemonRun is one run of the daemon. The holder's mu protects it.
 type daemonRun struct {
-	number   uint64
+	number uint64
+	// launched is nil for a run that another holder started.
 	launched *launch.Daemon
 	stage    stage
 	// socket is the relay's end, or -1 once the relay has it.
@@ -44,10 +46,16 @@ type daemonRun struct {
 	// process is the one that serves. It is zero before stageGreeted.
 	process      proc.ID
 	started      supervise.Instant
+	startedAt    time.Time
 	servingSince supervise.Instant
 	startTimer   *time.Timer
-	// dismissed says that the relay has closed the socket at an unmount.
-	dismissed bool
+	// closed says that the other end of the daemon's socket is closed.
+	closed bool
+	// afterCleanExit is that of relay.Daemon.
+	afterCleanExit bool
+	// exits are those of the process that was started and of the one that serves, as far as they are children.
+	exits   []proc.Exit
+	libfuse bool
 }
 
 // ofDaemon dooms the daemon's processes. The daemon starts in a session of its own and can
@@ -62,7 +70,8 @@ func ofDaemon(process proc.Process) proc.Fate {
 func (h *holder) startDaemon() {
 	h.daemonDue = false
 	h.hand.Runs++
-	run := &daemonRun{number: h.hand.Runs, socket: -1, started: supervise.Now()}
+	run := &daemonRun{number: h.hand.Runs, socket: -1, started: supervise.Now(), startedAt: time.Now()}
+	run.afterCleanExit = h.checkpoint.AfterCleanExit()
 	if err := h.launch(run); err != nil {
 		link.CloseAll(run.socket)
 		if h.provisional() {
@@ -70,7 +79,7 @@ func (h *holder) startDaemon() {
 			return
 		}
 		h.log.Error("cannot start the daemon", "error", err)
-		h.noteDown(err.Error())
+		h.noteFailure(err.Error())
 		h.later(h.daemonBackoff.Failed(), func() { h.daemonDue = true })
 		return
 	}
@@ -120,6 +129,8 @@ func (h *holder) connectDaemon() {
 		return
 	}
 	h.hand.Kind = daemons.Identify(run.request.Options.Subtype, run.request.Program)
+	traits := h.hand.Kind.Traits()
+	h.hand.SavesAtExit, h.hand.Server = traits.SavesAtExit(), proc.ID{}
 	if err := h.checkAccess(run.request); h.onTrial {
 		if err = cmp.Or(err, h.checkUploads(run.request)); err != nil {
 			h.fail(err)
@@ -128,9 +139,11 @@ func (h *holder) connectDaemon() {
 	} else if err != nil {
 		h.log.Warn("the mount keeps its options", "reason", err)
 	}
-	attach := relayCommand{Verb: verbAttach, Run: run.number, Traits: h.hand.Kind.Traits()}
+	attach := relayCommand{Verb: verbAttach, Run: run.number, Traits: traits, Started: run.startedAt, AfterCleanExit: run.afterCleanExit}
 	if queue, err := h.hand.Kind.FindQueue(run.request.PID, run.request.Options.Source); err == nil {
-		attach.Traits.Linger = queue.Linger()
+		if attach.Traits.Linger = queue.Linger(); !h.hand.Established {
+			h.hand.Queue = queue // An earlier mount may have left uploads, and this one may end before INIT.
+		}
 		if attach.Inheritance, err = h.mender.Inheritance(queue, time.Duration(run.started)); err != nil {
 			h.log.Warn("files that wait for their upload may look empty or old afterwards", "error", err)
 		}
@@ -189,8 +202,10 @@ func (h *holder) mountForReal(options fusemount.Options) {
 
 func (h *holder) daemonReported(event relay.Event) {
 	switch run := h.daemon; {
+	case event.Kind == relay.EventCheckpoint:
+		h.beginCheckpoint()
 	case event.Kind == relay.EventDaemonLost:
-		run.dismissed = true
+		run.closed = true
 		if reason := fmt.Sprintf("%s was dropped: %s", h.hand.Daemon.name(), event.Reason); event.Left {
 			h.daemonVanished(reason)
 		} else {
@@ -208,12 +223,14 @@ func (h *holder) daemonGreeted(pid int) {
 	run := h.daemon
 	run.stage, h.hand.LastDaemonStart = stageGreeted, run.started.Elapsed()
 	run.startTimer.Stop()
+	h.checkpoint.NextGreeted()
 	process, err := proc.Inspect(cmp.Or(pid, run.launched.Child.PID))
 	if err != nil {
 		h.daemonVanished(h.hand.Daemon.name() + " exited")
 		return
 	}
-	run.process = process.ID
+	run.process, h.hand.Server = process.ID, process.ID
+	run.libfuse = h.hand.SavesAtExit && supervise.UsesLibfuse(process.PID)
 	if queue, err := h.hand.Kind.FindQueue(process.PID, run.request.Options.Source); err == nil {
 		h.hand.Queue = queue
 	} else {
@@ -225,11 +242,26 @@ func (h *holder) daemonGreeted(pid int) {
 		if process.Wait(context.Background()) == nil {
 			h.update(func() {
 				if h.daemon == run {
-					h.daemonVanished(h.hand.Daemon.name() + " exited")
+					h.serverExited()
 				}
 			})
 		}
 	}()
+}
+
+// serverExited handles the end of the process that served. One that saves at its exit may have been
+// dismissed for a checkpoint, so the relay gets a moment to say so.
+func (h *holder) serverExited() {
+	run, reason := h.daemon, h.hand.Daemon.name()+" exited"
+	if !h.hand.SavesAtExit {
+		h.daemonVanished(reason)
+		return
+	}
+	h.later(relayPatience, func() {
+		if h.daemon == run {
+			h.daemonVanished(reason)
+		}
+	})
 }
 
 func (h *holder) daemonServes() {
@@ -242,18 +274,21 @@ func (h *holder) daemonServes() {
 	} else {
 		h.log.Info("serving", "mountpoint", h.mountpoint, "daemon", h.hand.Daemon.name(), "pid", run.process.PID)
 	}
-	h.hand.Established, h.hand.DownSince, h.onTrial = true, 0, false
+	h.hand.Established, h.hand.DownSince, h.onTrial, h.checkpoint = true, 0, false, nil
 }
 
 // daemonProcessExited handles the exit of any child but the relay.
 func (h *holder) daemonProcessExited(exit proc.Exit) {
 	text := h.hand.Daemon.name() + " " + exit.String()
+	if run := cmp.Or(h.daemon, h.leaving); run != nil && run.launched != nil && (exit.PID == run.launched.Child.PID || exit.PID == run.process.PID) {
+		run.exits = append(run.exits, exit)
+	}
 	switch run := h.daemon; {
 	case h.departed != nil && exit.PID == h.departed.mainPID():
 		h.hand.LastExit, h.departed = text, nil
 	case run == nil:
 	case run.stage >= stageGreeted:
-		if exit.PID == run.process.PID {
+		if exit.PID == run.process.PID && (!h.hand.SavesAtExit || exit.Status.Signaled()) {
 			h.daemonFailed(text)
 		}
 	case run.stage == stageAttached && exit.Success() && len(h.reaper.Descendants(ofDaemon)) == 0:
@@ -274,8 +309,20 @@ func (h *holder) daemonVanished(reason string) {
 	if h.duty != keepBoth {
 		return
 	}
-	if process, err := proc.Inspect(h.daemon.mainPID()); err != nil || process.Exiting {
-		h.departed = h.daemon
+	run := h.daemon
+	process, err := proc.Inspect(run.mainPID())
+	switch at := slices.IndexFunc(run.exits, func(exit proc.Exit) bool { return exit.PID == run.process.PID }); {
+	case at >= 0:
+		reason = h.hand.Daemon.name() + " " + run.exits[at].String()
+	case err != nil || process.Exiting:
+		h.departed = run
+	case h.hand.SavesAtExit && run.stage >= stageGreeted && !h.provisional():
+		// It is ending by itself, as after a SIGTERM, and libfuse closes the device before it saves.
+		h.noteFailure(reason)
+		h.departed = run
+		h.log.Warn("restarting the daemon once it has exited", "reason", reason)
+		h.seeOffDaemon(nil)
+		return
 	}
 	h.daemonFailed(reason)
 }
@@ -284,7 +331,7 @@ func (h *holder) daemonFailed(reason string) {
 	if h.duty != keepBoth {
 		return
 	}
-	h.noteDown(reason)
+	h.noteFailure(reason)
 	switch run := h.daemon; {
 	case h.provisional():
 		h.fail(nil)
@@ -293,6 +340,12 @@ func (h *holder) daemonFailed(reason string) {
 	default:
 		h.dropDaemon(h.daemonBackoff.Failed())
 	}
+}
+
+// noteFailure is noteDown for a daemon that did not start, or died.
+func (h *holder) noteFailure(reason string) {
+	h.noteDown(reason)
+	h.checkpoint.NextFailed()
 }
 
 func (h *holder) noteDown(reason string) {
@@ -320,8 +373,10 @@ func (h *holder) dropDaemon(delay time.Duration) {
 
 // release frees what the holder kept for a run whose processes are gone.
 func (r *daemonRun) release() {
-	r.startTimer.Stop()
-	r.launched.Close()
+	if r.launched != nil {
+		r.startTimer.Stop()
+		r.launched.Close()
+	}
 	link.CloseAll(r.socket)
 	r.socket = -1
 }

@@ -18,7 +18,7 @@ type relayRun struct {
 	child   proc.Child
 	started supervise.Instant
 	conn    *link.Conn[relayReport, relayCommand]
-	queries *link.Conn[statusAnswer, statusQuery]
+	queries *link.Conn[relayAnswer, relayQuery]
 	// asking holds the number of the last query, unless one is under way.
 	asking chan uint64
 
@@ -52,7 +52,7 @@ func (h *holder) startRelay() {
 }
 
 func (h *holder) spawnRelay() (*relayRun, error) {
-	queries, theirs, err := link.Pair[statusAnswer, statusQuery]()
+	queries, theirs, err := link.Pair[relayAnswer, relayQuery]()
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +66,7 @@ func (h *holder) spawnRelay() (*relayRun, error) {
 	}
 	run := &relayRun{child: child, started: supervise.Now(), conn: conn, queries: queries, asking: make(chan uint64, 1)}
 	run.asking <- 0
-	run.command(relayCommand{Verb: verbServe, Settings: h.settings, Folder: h.folder},
+	run.command(relayCommand{Verb: verbServe, Settings: h.settings, Folder: h.folder, MountID: h.id},
 		h.files.device, h.files.state, h.files.spill, theirs)
 	return run, nil
 }
@@ -80,28 +80,29 @@ func (r *relayRun) command(command relayCommand, fds ...int) {
 }
 
 // status asks the relay, and fails if it is dead or does not answer soon. It needs no lock.
-func (r *relayRun) status() (relay.Status, error) {
+func (r *relayRun) status() (relayAnswer, error) { return r.ask(relayQuery{Question: questionStatus}) }
+
+func (r *relayRun) ask(query relayQuery) (relayAnswer, error) {
 	if r == nil {
-		return relay.Status{}, errors.New("the relay is being replaced")
+		return relayAnswer{}, errors.New("the relay is being replaced")
 	}
-	deadline := time.Now().Add(relayPatience)
-	var number uint64
+	deadline := time.Now().Add(query.Question.patience())
 	select {
-	case number = <-r.asking:
-	case <-time.After(relayPatience):
-		return relay.Status{}, errors.New("the relay does not answer")
+	case query.Number = <-r.asking:
+	case <-time.After(time.Until(deadline)):
+		return relayAnswer{}, errors.New("the relay does not answer")
 	}
-	number++
-	defer func() { r.asking <- number }()
+	query.Number++
+	defer func() { r.asking <- query.Number }()
 	r.queries.SetDeadline(deadline)
-	err := r.queries.Send(statusQuery{Number: number})
+	err := r.queries.Send(query)
 	for err == nil {
-		var answer statusAnswer
-		if answer, _, err = r.queries.Receive(); err == nil && answer.Number == number {
-			return answer.Status, nil
+		var answer relayAnswer
+		if answer, _, err = r.queries.Receive(); err == nil && answer.Number == query.Number {
+			return answer, nil
 		}
 	}
-	return relay.Status{}, fmt.Errorf("the relay does not answer: %w", err)
+	return relayAnswer{}, fmt.Errorf("the relay does not answer: %w", err)
 }
 
 func (h *holder) relayReported(event relay.Event) {
@@ -120,10 +121,13 @@ func (h *holder) relayReported(event relay.Event) {
 			h.beginEnding(supervise.After(DefaultUnmountTimeout))
 		}
 	case relay.EventDismissed:
-		if h.daemon != nil {
-			h.daemon.dismissed = true
+		if h.leaving != nil {
+			h.leaving.closed = true
 		}
-	case relay.EventGreeted, relay.EventServing, relay.EventDaemonLost:
+	case relay.EventGreeted, relay.EventServing, relay.EventDaemonLost, relay.EventCheckpoint:
+		if ends := event.Kind == relay.EventDaemonLost || event.Kind == relay.EventCheckpoint; ends && h.leaving != nil && h.leaving.number == event.Run {
+			h.leaving.closed = true
+		}
 		if h.daemon != nil && h.daemon.number == event.Run {
 			h.daemonReported(event)
 		}
@@ -147,14 +151,20 @@ func (h *holder) relayLost(reason string, ownFault bool, delay time.Duration) {
 		return
 	}
 	h.log.Warn("replacing the relay", "reason", reason)
-	h.noteDown(reason)
+	if h.noteDown(reason); h.daemon != nil {
+		h.checkpoint.NextFailed()
+	}
 	h.departed = nil // A daemon that exits because its socket has closed is not the cause.
 	switch {
-	case h.daemon == nil:
-	case h.duty == keepBoth:
-		h.dropDaemon(0)
+	case h.daemon == nil, h.duty != keepBoth:
+	case h.hand.SavesAtExit:
+		h.log.Warn("restarting the daemon once it has saved what it holds", "reason", reason)
+		h.seeOffDaemon(nil)
 	default:
-		h.daemon.dismissed = true
+		h.dropDaemon(0)
+	}
+	if h.leaving != nil {
+		h.leaving.closed = true
 	}
 	if h.relayDue = delay == 0 && !ownFault; !h.relayDue {
 		h.later(delay, func() { h.relayDue = true })

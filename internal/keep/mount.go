@@ -41,7 +41,6 @@ func Mount(config Config) error {
 	log, sink := supervise.NewLog(os.Stderr)
 	defer sink.Flush()
 	f := &foreground{log: log, mountpoint: hand.Mountpoint, signals: make(chan os.Signal, 1)}
-	signal.Notify(f.signals, unix.SIGINT, unix.SIGTERM)
 	if f.reaper, err = proc.NewReaper(f.noteExit); err != nil {
 		return err
 	}
@@ -52,9 +51,11 @@ func Mount(config Config) error {
 	if err != nil {
 		return err
 	}
-	if err := clearRemains(hand.Folder, f.reaper, log); err != nil {
+	// This may wait long for a daemon that is saving, and a signal should end that wait.
+	if _, err := clearRemains(hand.Folder, f.reaper, sink, DefaultUnmountTimeout); err != nil {
 		return err
 	}
+	signal.Notify(f.signals, unix.SIGINT, unix.SIGTERM)
 	if err = checkMountpoint(hand.Mountpoint); err == nil {
 		f.fds, err = openDescriptors(hand, lock)
 	}
@@ -95,7 +96,7 @@ func plan(config Config) (handover, error) {
 	}
 	f, err := chooseFolder(config.StateDir, mountpoint)
 	return handover{
-		Version: handoverVersion, Mountpoint: mountpoint, Folder: f, Settings: config.Settings,
+		Version: handoverVersion, ID: newMountID(), Mountpoint: mountpoint, Folder: f, Settings: config.Settings,
 		Daemon: daemon, Env: daemonEnvironment(daemons.Environment()), Foreground: self.ID,
 	}, err
 }

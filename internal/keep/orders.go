@@ -36,6 +36,10 @@ type order struct {
 	DiedAt supervise.Instant `json:"diedAt,omitempty"`
 	// Stragglers are killed processes of the previous daemon that the kernel still holds.
 	Stragglers []proc.ID `json:"stragglers,omitempty"`
+	// Spared says that they were not killed, because the daemon saves at its exit. Any child of the
+	// foreground is then that daemon's, unless it is Belay's or in one of the ForeignSessions.
+	Spared          bool  `json:"spared,omitempty"`
+	ForeignSessions []int `json:"foreignSessions,omitempty"`
 }
 
 type bulletinKind string
@@ -53,6 +57,8 @@ const (
 type bulletin struct {
 	Kind     bulletinKind    `json:"kind"`
 	Handover json.RawMessage `json:"handover,omitempty"`
+	// SavesAtExit comes with a hand-over, and asks that the daemon be spared if the holder dies.
+	SavesAtExit bool `json:"savesAtExit,omitempty"`
 	// PID is the successor's.
 	PID   int    `json:"pid,omitempty"`
 	Error string `json:"error,omitempty"`

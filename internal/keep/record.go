@@ -3,23 +3,13 @@ package keep
 import (
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"os"
-	"time"
 
-	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/proc"
-	"github.com/belay-storage/belay/internal/relay"
-	"github.com/belay-storage/belay/internal/report"
 )
 
-const (
-	recordVersion = 1
-	ledgerVersion = 1
-	// ledgerInterval is the least time between two writes of the ledger.
-	ledgerInterval = 100 * time.Millisecond
-)
+const recordVersion = 1
 
 // record says that a mount was made and has not ended cleanly. It holds no argument of the
 // daemon, because those can be secret.
@@ -31,17 +21,14 @@ type record struct {
 	// Mount is nil while the mount is being made.
 	Mount     *fusemount.Identity `json:"mount,omitempty"`
 	Processes []proc.ID           `json:"processes,omitempty"`
-}
-
-// ledger names the files whose writes were not durable a moment ago. It holds no content.
-type ledger struct {
-	Version int                `json:"version"`
-	Files   []relay.FileStatus `json:"files"`
+	// SavesAtExit and Server are those of the hand-over.
+	SavesAtExit bool    `json:"savesAtExit,omitempty"`
+	Server      proc.ID `json:"server,omitzero"`
 }
 
 // store replaces a file in one step. It does not sync: the files serve to clear up after
 // processes, and a sync would compete with the daemon's own.
-func store[T record | ledger](path string, value T) error {
+func store[T record | ledger | hiddenNote](path string, value T) error {
 	text, err := json.Marshal(value)
 	if err == nil {
 		err = os.WriteFile(path+draftSuffix, text, 0o600)
@@ -55,7 +42,7 @@ func store[T record | ledger](path string, value T) error {
 	return nil
 }
 
-func load[T record | ledger](path string, version int) (T, error) {
+func load[T record | ledger | hiddenNote](path string, version int) (T, error) {
 	var value T
 	text, err := os.ReadFile(path)
 	if err == nil {
@@ -68,35 +55,3 @@ func load[T record | ledger](path string, version int) (T, error) {
 }
 
 func (f folder) record() (record, error) { return load[record](f.path(recordName), recordVersion) }
-
-// ReadLedger returns the files that WriteLedger last noted in a folder.
-func ReadLedger(dir string) ([]relay.FileStatus, error) {
-	last, err := load[ledger](folder(dir).path(ledgerName), ledgerVersion)
-	return last.Files, err
-}
-
-// WriteLedger returns a relay.Config.AtRisk that notes the files in a folder.
-func WriteLedger(dir string, log *slog.Logger) func([]relay.FileStatus) {
-	var writer supervise.Latest
-	var failing bool
-	return func(files []relay.FileStatus) {
-		entry := ledger{Version: ledgerVersion, Files: append([]relay.FileStatus{}, files...)}
-		writer.Submit(func() {
-			err := store(folder(dir).path(ledgerName), entry)
-			if err != nil && !failing {
-				log.Warn("cannot note which files are at risk", "error", err)
-			}
-			failing = err != nil
-			time.Sleep(ledgerInterval)
-		})
-	}
-}
-
-// DescribeFiles names the first few files, for a message.
-func DescribeFiles(files []relay.FileStatus) string {
-	names := make([]string, len(files))
-	for i, file := range files {
-		names[i] = fmt.Sprintf("%s (%d bytes)", file.Path, file.Bytes)
-	}
-	return report.Enumerate(names)
-}

@@ -1,7 +1,6 @@
 package keep
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -20,7 +19,7 @@ import (
 type relayVerb string
 
 const (
-	// verbServe comes first, with the device, the state, the spill file and the status link.
+	// verbServe comes first, with the device, the state, the spill file and the link for queries.
 	verbServe relayVerb = "serve"
 	// verbAttach comes with the daemon's socket.
 	verbAttach  relayVerb = "attach"
@@ -33,29 +32,21 @@ const (
 
 // relayCommand is a message to the relay. Each verb is a method of relay.Relay.
 type relayCommand struct {
-	Verb        relayVerb         `json:"verb"`
-	Settings    Settings          `json:"settings,omitzero"`
-	Folder      folder            `json:"folder,omitempty"`
-	Run         uint64            `json:"run,omitempty"`
-	Traits      relay.Traits      `json:"traits,omitzero"`
-	Inheritance relay.Inheritance `json:"inheritance,omitzero"`
-	Reason      string            `json:"reason,omitempty"`
+	Verb           relayVerb         `json:"verb"`
+	Settings       Settings          `json:"settings,omitzero"`
+	Folder         folder            `json:"folder,omitempty"`
+	MountID        string            `json:"mountID,omitempty"`
+	Started        time.Time         `json:"started,omitzero"`
+	AfterCleanExit bool              `json:"afterCleanExit,omitempty"`
+	Run            uint64            `json:"run,omitempty"`
+	Traits         relay.Traits      `json:"traits,omitzero"`
+	Inheritance    relay.Inheritance `json:"inheritance,omitzero"`
+	Reason         string            `json:"reason,omitempty"`
 }
 
 // relayReport is a message from the relay.
 type relayReport struct {
 	Event relay.Event `json:"event"`
-}
-
-// statusQuery asks for a statusAnswer with the same number. They have a link of their own,
-// where they cannot fill the way of commands to a stopped relay.
-type statusQuery struct {
-	Number uint64 `json:"number"`
-}
-
-type statusAnswer struct {
-	Number uint64       `json:"number"`
-	Status relay.Status `json:"status"`
 }
 
 // relayPatience is how long a relay that works may take over anything that the holder asks.
@@ -74,7 +65,7 @@ func runRelay(mountpoint string) error {
 	if first.Verb != verbServe || len(fds) != 4 {
 		return fmt.Errorf("the first command is %q with %d descriptors", first.Verb, len(fds))
 	}
-	queries, err := link.Adopt[statusQuery, statusAnswer](fds[3])
+	queries, err := link.Adopt[relayQuery, relayAnswer](fds[3])
 	if err != nil {
 		return err
 	}
@@ -85,16 +76,20 @@ func runRelay(mountpoint string) error {
 	log, sink := supervise.NewLog(os.Stderr)
 	defer sink.Flush()
 	notifiers := Notifiers(mountpoint)
+	forward := forwardEvents(holder)
+	atRisk, hidden := NewLedgerWriter(string(first.Folder), log), OpenHiddenNotes(string(first.Folder), first.MountID, log)
 	r, err := relay.New(relay.Config{
 		Device: device, State: os.NewFile(uintptr(fds[1]), "state"), Spill: os.NewFile(uintptr(fds[2]), "spill"),
 		GiveUp: first.Settings.GiveUp, HangTimeout: first.Settings.HangTimeout, Log: log,
-		Events: forwardEvents(holder), AtRisk: WriteLedger(string(first.Folder), log),
+		Events: func(event relay.Event) { forward(event); atRisk.Refresh() }, AtRisk: atRisk.Note,
+		Rescue: first.Folder.rescue(first.MountID), Hidden: hidden.Note, Leftovers: hidden.Leftovers(),
 		OpenNotifier: func() (io.WriteCloser, error) { return notifiers(device) }, Crash: crashHook(),
 	})
 	if err != nil {
 		return err
 	}
-	go answerQueries(r, queries)
+	atRisk.Follow(r)
+	go answerQueries(r, queries, atRisk, first.Folder.rescue(first.MountID))
 	ended := make(chan error, 2)
 	go func() { ended <- r.Run() }()
 	go func() {
@@ -128,7 +123,10 @@ func obey(r *relay.Relay, holder *link.Conn[relayCommand, relayReport]) {
 			if len(fds) != 1 {
 				return
 			}
-			r.Attach(relay.Daemon{Run: command.Run, Socket: os.NewFile(uintptr(fds[0]), "daemon"), Traits: command.Traits, Inheritance: command.Inheritance})
+			r.Attach(relay.Daemon{
+				Run: command.Run, Socket: os.NewFile(uintptr(fds[0]), "daemon"), Traits: command.Traits, Inheritance: command.Inheritance,
+				Started: command.Started, AfterCleanExit: command.AfterCleanExit,
+			})
 		case verbDetach:
 			r.Detach(command.Reason)
 		case verbPause:
@@ -159,21 +157,6 @@ func forwardEvents(holder *link.Conn[relayCommand, relayReport]) func(relay.Even
 		case events <- event:
 		default:
 			holder.Close() // Being replaced is safe, and dropping an event is not.
-		}
-	}
-}
-
-func answerQueries(r *relay.Relay, queries *link.Conn[statusQuery, statusAnswer]) {
-	for {
-		query, _, err := queries.Receive()
-		if err != nil {
-			return
-		}
-		ctx, cancel := context.WithTimeout(context.Background(), relayPatience)
-		status, err := r.Status(ctx)
-		cancel()
-		if err == nil {
-			_ = queries.Send(statusAnswer{Number: query.Number, Status: status})
 		}
 	}
 }

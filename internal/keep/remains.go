@@ -1,9 +1,11 @@
 package keep
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"log/slog"
 	"slices"
@@ -11,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/proc"
 )
@@ -33,35 +36,66 @@ func isRemains(recorded *fusemount.Identity, visible fusemount.Identity, severed
 	return recorded.Unique != 0 && visible.Unique != 0 || severed()
 }
 
-// clearRemains ends the processes and removes the mount that a dead holder left, and logs
-// what may have been lost. The caller has the lock.
-func clearRemains(f folder, runner fusemount.Runner, log *slog.Logger) error {
+// clearRemains ends the processes and removes the mount that a dead holder left, logs what may have
+// been lost, and returns what is known to be. A daemon that saves at its exit has patience for it.
+// The caller has the lock.
+func clearRemains(f folder, runner fusemount.Runner, out io.Writer, patience time.Duration) (losses Losses, err error) {
 	left, err := f.record()
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+		return losses, nil
 	}
 	if err != nil {
-		return fmt.Errorf("%w: if nothing is mounted there, delete that file", err)
+		return losses, fmt.Errorf("%w: if nothing is mounted there, delete that file", err)
 	}
 	boot, err := proc.BootID()
 	if err != nil {
-		return err
+		return losses, err
 	}
+	log := slog.New(slog.NewTextHandler(out, nil))
 	if left.Boot == boot {
-		if err := left.clear(runner); err != nil {
-			return fmt.Errorf("clear the dead mount at %s: %w", left.Mountpoint, err)
+		if left.SavesAtExit {
+			err = left.seeOffDaemon(log, out, supervise.After(patience))
+		}
+		if err = cmp.Or(err, left.clear(runner)); err != nil {
+			return losses, fmt.Errorf("clear the dead mount at %s: %w", left.Mountpoint, err)
 		}
 	}
 	log.Warn("cleared a dead mount that did not end cleanly: writes to files that were open, "+
 		"and uploads that the daemon had not finished, may have been lost", "mountpoint", left.Mountpoint)
-	atRisk, err := ReadLedger(string(f))
+	last, err := ReadLedger(string(f))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		log.Warn("cannot tell which files were at risk", "error", err)
 	}
-	for _, file := range atRisk {
+	for _, file := range last.Files {
 		log.Warn("recent writes to this file may have been lost", "path", file.Path, "bytes", file.Bytes)
 	}
-	return f.unlink(ledgerName, recordName)
+	if losses = LossesOf(last); losses.Any() {
+		log.Error("the dead mount had losses that nobody has acknowledged: " + losses.String())
+	}
+	return losses, f.unlink(ledgerName, recordName)
+}
+
+// seeOffDaemon lets the daemon finish the save that the end of its relay has begun.
+func (r record) seeOffDaemon(log *slog.Logger, out io.Writer, deadline supervise.Instant) error {
+	orphans := &supervise.Orphans{}
+	for _, id := range r.Processes {
+		if process, err := proc.Inspect(id.PID); err == nil && process.ID == id && ofBelay(process) != proc.Spare {
+			_ = id.Signal(unix.SIGKILL) // clear reports a relay that stays.
+		} else {
+			orphans.Known = append(orphans.Known, id)
+		}
+	}
+	if daemon := orphans.List(); len(daemon) > 0 {
+		log.Info("waiting for the daemon of a dead mount to save what it holds", "pid", daemon[0].PID)
+		supervise.AdoptOutput(daemon[0].Name, out, daemon)
+	}
+	farewell := supervise.Farewell{SavesAtExit: true, Server: r.Server, Processes: orphans.List, Deadline: func() supervise.Instant { return deadline }}
+	if !farewell.Wait() {
+		log.Error(cutShortText)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), helperPatience)
+	defer cancel()
+	return orphans.Kill(ctx)
 }
 
 func (r record) clear(runner fusemount.Runner) error {

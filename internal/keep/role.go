@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -101,6 +102,16 @@ func everything(process proc.Process) proc.Fate {
 		return proc.KillOnly
 	}
 	return proc.KillAndWait
+}
+
+// ofBelay dooms only the internal processes. Until one has named itself, it has the name of the
+// descriptor that it was started from.
+func ofBelay(process proc.Process) proc.Fate {
+	switch role(process.Name) {
+	case roleHolder, roleRelay, roleNotifier, roleSync, role(strconv.Itoa(roleExecutableFD)):
+		return everything(process)
+	}
+	return proc.Spare
 }
 
 func openExecutable() (int, error) {

@@ -1,9 +1,12 @@
 package keep
 
 import (
+	"cmp"
+	"errors"
 	"os"
 	"time"
 
+	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/relay"
 )
 
@@ -43,21 +46,54 @@ type Status struct {
 	// LastDaemonStartMs runs from the daemon's start to its answer to INIT.
 	LastDaemonStartMs float64 `json:"lastDaemonStartMs"`
 
-	// The rest is that of relay.Status. While the relay does not answer, UndurableBytes and
-	// Files are as it last recorded them and the others are 0.
-	UndurableBytes     int64              `json:"undurableBytes"`
-	JournalMemoryBytes int64              `json:"journalMemoryBytes"`
-	JournalSpillBytes  int64              `json:"journalSpillBytes"`
-	Nodes              int                `json:"nodes"`
-	Handles            int                `json:"handles"`
-	Requests           int                `json:"requests"`
-	Files              []relay.FileStatus `json:"files"`
+	// Uploads are the closed files that wait in the daemon's cache, and UploadsError says why they
+	// cannot be listed. A very long list is cut short, here and below, and its count is not.
+	Uploads      []string `json:"uploads"`
+	UploadsCount int      `json:"uploadsCount"`
+	UploadsError string   `json:"uploadsError,omitempty"`
+
+	// The rest is that of relay.Status. While the relay does not answer, the first two groups are
+	// as it last recorded them and the others are zero.
+	Lost      []string `json:"lost"`
+	LostCount int      `json:"lostCount"`
+	Rescue    string   `json:"rescue"`
+	Damage    string   `json:"damage"`
+
+	UndurableBytes   int64              `json:"undurableBytes"`
+	UndurableChanges int                `json:"undurableChanges"`
+	Files            []relay.FileStatus `json:"files"`
+
+	// RelayError says why the relay does not answer.
+	RelayError         string  `json:"relayError,omitempty"`
+	OldestRequest      string  `json:"oldestRequest"`
+	OldestRequestMs    float64 `json:"oldestRequestMs"`
+	JournalMemoryBytes int64   `json:"journalMemoryBytes"`
+	JournalSpillBytes  int64   `json:"journalSpillBytes"`
+	Nodes              int     `json:"nodes"`
+	Handles            int     `json:"handles"`
+	Requests           int     `json:"requests"`
 }
 
-// view is the holder's part of a Status, and the relay to ask for the rest.
+// Losses returns what the store lacks.
+func (s Status) Losses() Losses {
+	return Losses{Files: Enumerate(s.Lost, s.LostCount-len(s.Lost)), Count: s.LostCount, Rescue: s.Rescue, Damage: s.Damage}
+}
+
+// complete makes every list a list. A holder of an earlier release names lost files only among the others.
+func (s Status) complete() Status {
+	if s.Lost == nil {
+		s.Lost = append([]string{}, lostAmong(s.Files)...)
+		s.LostCount = len(s.Lost)
+	}
+	s.Uploads, s.Files = append([]string{}, s.Uploads...), append([]relay.FileStatus{}, s.Files...)
+	return s
+}
+
+// view is the holder's part of a Status, and whom to ask for the rest.
 type view struct {
 	status Status
 	relay  *relayRun
+	queue  daemons.Queue
 }
 
 func (h *holder) describe() *view {
@@ -69,10 +105,10 @@ func (h *holder) describe() *view {
 	if h.relay != nil {
 		status.RelayPID = h.relay.child.PID
 	}
-	if h.daemon != nil {
-		status.DaemonPID = h.daemon.mainPID()
+	if run := cmp.Or(h.daemon, h.leaving); run != nil && run.launched != nil {
+		status.DaemonPID = run.mainPID()
 	}
-	return &view{status: status, relay: h.relay}
+	return &view{status: status, relay: h.relay, queue: h.hand.Queue}
 }
 
 func (h *holder) state() State {
@@ -91,26 +127,58 @@ func (h *holder) state() State {
 
 func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
 
-// status never waits for mu, and only briefly for the relay.
-func (h *holder) status() Status {
-	inner, err := h.view.Load().relay.status()
+// lastRecorded stands in for the answer of a relay that gives none.
+func (h *holder) lastRecorded() relayAnswer {
+	last, _ := ReadLedger(string(h.folder)) // There is none before the first write.
+	return answerOf(last)
+}
+
+// askRelay returns the holder's part of a Status, and the relay's.
+func (h *holder) askRelay() (Status, relayAnswer) {
+	answer, err := h.view.Load().relay.status()
 	if err != nil {
-		inner.Files, _ = ReadLedger(string(h.folder)) // There is none before the first write.
-		for _, file := range inner.Files {
-			inner.UndurableBytes += file.Bytes
-		}
+		answer = h.lastRecorded()
 	}
 	status := h.view.Load().status
-	// What is shown here must not be unknown to the next holder, or restarts could fail to rise.
-	h.bulletins.Flush(relayPatience / 10)
-	if status.State == Serving && !inner.Serving {
+	status.RelayError = errorText(err)
+	if status.State == Serving && !answer.Status.Serving {
 		status.State = Recovering
 	}
-	if status.State == Recovering && inner.GaveUp {
+	if status.State == Recovering && answer.Status.GaveUp {
 		status.State = Unavailable
 	}
-	status.UndurableBytes, status.Files = inner.UndurableBytes, append([]relay.FileStatus{}, inner.Files...)
+	return status, answer
+}
+
+// status never waits for mu, and only briefly for the relay and the daemon's cache.
+func (h *holder) status() Status {
+	uploads, uploadsErr := pendingSoon(h.view.Load().queue)
+	status, answer := h.askRelay()
+	// What is shown here must not be unknown to the next holder, or restarts could fail to rise.
+	h.bulletins.Flush(relayPatience / 10)
+	inner := answer.Status
+	status.Uploads, status.UploadsCount, status.UploadsError = fitting(uploads, pathSize), len(uploads), errorText(uploadsErr)
+	status.Lost, status.LostCount, status.Rescue, status.Damage = inner.Lost, answer.LostCount, inner.Rescue, inner.Damage
+	status.UndurableBytes, status.UndurableChanges, status.Files = inner.UndurableBytes, inner.UndurableChanges, inner.Files
+	status.OldestRequest, status.OldestRequestMs = inner.OldestRequest, milliseconds(inner.OldestRequestAge)
 	status.JournalMemoryBytes, status.JournalSpillBytes = inner.JournalMemoryBytes, inner.JournalSpillBytes
 	status.Nodes, status.Handles, status.Requests = inner.Nodes, inner.Handles, inner.Requests
-	return status
+	return status.complete()
+}
+
+// pendingSoon does not wait for a cache that is huge, or on a disk that hangs.
+func pendingSoon(queue daemons.Queue) ([]string, error) {
+	var uploads []string
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		uploads, err = queue.Pending()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return uploads, err
+	case <-time.After(relayPatience):
+		return nil, errors.New("the daemon's cache could not be read in time")
+	}
 }

@@ -66,6 +66,7 @@ func (h *holder) stop() {
 // unmount takes the mount away and sets its ending going. After an error all is as it was.
 func (h *holder) unmount(force bool, timeout time.Duration) error {
 	deadline := supervise.After(timeout)
+	h.awaitFirstService(deadline)
 	for {
 		var ending bool
 		h.update(func() {
@@ -90,6 +91,18 @@ func (h *holder) unmount(force bool, timeout time.Duration) error {
 	}
 }
 
+// awaitFirstService lets a mount that has just appeared come to serve, so that it ends like any other.
+// Its daemon may have uploads from an earlier mount, and then gets all the time there is.
+func (h *holder) awaitFirstService(deadline supervise.Instant) {
+	settled := func() bool { return h.hand.Established || h.closing || h.hand.Mount == nil && !h.mounting }
+	if h.await(min(supervise.HungAfter, -deadline.Elapsed()), settled) {
+		return
+	}
+	if hand, _ := h.snapshot(); notUploaded(hand.Queue) != nil {
+		h.await(-deadline.Elapsed(), settled)
+	}
+}
+
 func (h *holder) withdraw(force bool, deadline supervise.Instant) error {
 	hand, files := h.current()
 	where, err := locate(hand, files.device)
@@ -107,7 +120,7 @@ func (h *holder) withdraw(force bool, deadline supervise.Instant) error {
 	case where == covered:
 		err = fmt.Errorf("another mount covers %s: unmount that first", h.mountpoint)
 	case where == visible:
-		if h.status().State == Serving { // A bind mount elsewhere may have files mapped.
+		if status, _ := h.askRelay(); status.State == Serving { // A bind mount elsewhere may have files mapped.
 			h.syncMount(hand.Mountpoint, files.executable, deadline)
 		}
 		err = h.unmountIfIdle(hand.Mountpoint)
@@ -121,9 +134,11 @@ func (h *holder) withdraw(force bool, deadline supervise.Instant) error {
 }
 
 func (h *holder) unmountIfIdle(path string) error {
-	if status := h.status(); status.State != Serving && status.UndurableBytes > 0 {
-		return fmt.Errorf("the daemon of %s is down, and writes to %s are not stored: the mount stays; "+
-			"wait for the daemon, repair it with `belay upgrade`, or use --force", h.mountpoint, DescribeFiles(status.Files))
+	status, inner := h.askRelay()
+	down := status.State != Serving && h.holds(func() bool { return h.leaving == nil && !h.checkpoint.GoesWell() })
+	if down && (inner.Status.UndurableBytes > 0 || inner.Status.UndurableChanges > 0) {
+		return fmt.Errorf("the daemon of %s is down, and %s are not stored: the mount stays; "+
+			"wait for the daemon, repair it with `belay upgrade`, or use --force", h.mountpoint, DescribeUnstored(inner.Status))
 	}
 	// The kernel counts a file as open until its release, which follows close by a moment.
 	const patience, interval = 300 * time.Millisecond, 20 * time.Millisecond

@@ -2,6 +2,7 @@ package keep
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,18 +12,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/relay"
 )
 
-const (
-	// retireGrace is how long the old daemon has to exit by itself.
-	retireGrace = 100 * time.Millisecond
-	// retireQuiet is how long an unknown one must move no bytes to count as finished.
-	retireQuiet = time.Second
-)
+// retireGrace is how long an old daemon that has nothing to save has to exit by itself.
+const retireGrace = 100 * time.Millisecond
 
 // upgrade moves the mount to a holder of another executable. To the relay's state this is a
 // crash at a quiet moment, so going back to the old one is too.
@@ -49,6 +45,9 @@ func (h *holder) upgrade(daemon *command, fds []int) error {
 	}
 	if err == nil {
 		err = h.quiesce()
+	}
+	if err == nil {
+		err = h.retire()
 	}
 	if err == nil {
 		if err = h.replace(propose); err == nil {
@@ -117,8 +116,8 @@ func (h *holder) quiesce() error {
 	})
 	began := supervise.Now()
 	h.await(h.settings.PausePatience(), func() bool { return run == nil || run != h.relay || run.paused })
-	status, err := run.status()
-	exposed := slices.DeleteFunc(status.Files, func(file relay.FileStatus) bool { return file.Protection != relay.Unprotected })
+	answer, err := run.status()
+	exposed := slices.DeleteFunc(answer.Status.Files, func(file relay.FileStatus) bool { return file.Protection != relay.Unprotected })
 	if len(exposed) > 0 {
 		err = fmt.Errorf("the writes to %s are unprotected, and restarting the daemon would lose them: try again once they are closed",
 			DescribeFiles(exposed))
@@ -128,10 +127,30 @@ func (h *holder) quiesce() error {
 			err = errors.New("the relay died or the mount ended meanwhile")
 		}
 		if err == nil {
-			h.duty, h.hand.LastExit, h.hand.DownSince = keepNeither, "upgrade", cmp.Or(h.hand.DownSince, began)
-			run.conn.Close()
+			h.duty, h.hand.LastExit, h.hand.DownSince = keepRelay, "upgrade", cmp.Or(h.hand.DownSince, began)
 		} else if run != nil && run == h.relay {
 			run.command(relayCommand{Verb: verbResume})
+		}
+	})
+	return err
+}
+
+// retire stops the relay. A daemon that saves at its exit goes first, as at an unmount, while the
+// relay still looks after the callers.
+func (h *holder) retire() (err error) {
+	h.update(func() {
+		if h.daemon != nil && h.hand.SavesAtExit {
+			h.dismissDaemon()
+		}
+	})
+	h.awaitFarewell()
+	h.update(func() {
+		if h.closing {
+			h.duty, err = keepBoth, errors.New("the mount ended meanwhile")
+			return
+		}
+		if h.duty, h.checkpoint = keepNeither, nil; h.relay != nil {
+			h.relay.conn.Close()
 		}
 	})
 	return err
@@ -140,40 +159,32 @@ func (h *holder) quiesce() error {
 // replace ends the old processes and tries the new ones. If they fail, the old ones start again.
 func (h *holder) replace(propose func() (handover, []int)) error {
 	h.await(relayPatience, func() bool { return h.relay == nil })
-	h.retireDaemon()
+	h.await(retireGrace, func() bool { return len(h.reaper.Descendants(ofDaemon)) == 0 })
 	stragglers := h.stopProcesses()
 	h.records.Flush(relayPatience)
 	// A sweep that is still going would take the new holder for a daemon.
 	err := errors.New("the old daemon is stuck in the kernel")
+	spared := false
 	if len(stragglers) == 0 && h.await(relayPatience, func() bool { return !h.sweeping }) {
 		if err = h.try(propose()); err == nil {
 			return nil
 		}
-		stragglers = h.stopProcesses()
+		if spared = h.holds(func() bool { return h.hand.SavesAtExit }); spared {
+			h.reaper.Kill(context.Background(), ofBelay)
+		} else {
+			stragglers = h.stopProcesses()
+		}
 		h.update(func() { h.hand.Runs++ })
 	}
 	h.update(func() {
 		h.duty, h.hand.LastExit, h.relayDue, h.daemonDue = keepBoth, "failed upgrade", true, true
-		h.outwait(stragglers)
+		if h.outwait(stragglers); spared {
+			h.seeOffTrialDaemon()
+		}
 	})
+	h.awaitFarewell()
 	h.await(h.settings.TrialPatience(), func() bool { return h.daemon != nil && h.daemon.stage == stageServing })
 	return err
-}
-
-// retireDaemon gives the old daemon, whose socket is closed, time to exit. One that Belay
-// does not know may be storing closed files, so it gets as long as callers can spare.
-func (h *holder) retireDaemon() {
-	var watch supervise.Activity
-	hand, _ := h.snapshot()
-	for deadline := supervise.After(h.settings.GiveUp / 4); !h.await(retireGrace, h.daemonGone); {
-		if hand.Kind != daemons.Unknown || watch.QuietFor(h.reaper.Descendants(ofDaemon)) > retireQuiet {
-			return
-		}
-		if supervise.Now() > deadline {
-			h.log.Warn("the old daemon is still busy, and is killed: closed files that it had not stored may be lost")
-			return
-		}
-	}
 }
 
 // try runs a holder on trial, and passes it on to the foreground if it comes to serve.

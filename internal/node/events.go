@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/kind/fuse"
-	"github.com/belay-storage/belay/internal/report"
 	"github.com/belay-storage/belay/internal/volume"
 )
 
@@ -25,6 +25,8 @@ const (
 	RollFailed        Reason = "RollFailed"
 	WaitingForUploads Reason = "WaitingForUploads"
 	WritesLost        Reason = "WritesLost"
+	StoreDamaged      Reason = "StoreDamaged"
+	SaveUnchecked     Reason = "SaveUnchecked"
 	CacheKept         Reason = "CacheKept"
 	JournalLost       Reason = "JournalLost"
 	FSGroupWalk       Reason = "FSGroupWalk"
@@ -38,6 +40,11 @@ const (
 // Warning says whether somebody should look.
 func (r Reason) Warning() bool {
 	return !slices.Contains([]Reason{Remounted, WaitingForUploads, FSGroupWalk, LimitWeaker, VolumeReleased}, r)
+}
+
+// ConcernsClaim says whether the owner of the volume's claim must hear of it, even once the pods are gone.
+func (r Reason) ConcernsClaim() bool {
+	return slices.Contains([]Reason{WritesLost, StoreDamaged, SaveUnchecked, MountSevered, CacheKept}, r)
 }
 
 // Event says what happened to a volume, and what to do.
@@ -87,7 +94,8 @@ func logsOf(key volume.Key) string {
 
 func (n *Node) reportChanges(e *entry, before, now fuse.Status) {
 	if now.Restarts > before.Restarts {
-		n.tell(e, DaemonRestarted, fmt.Sprintf("its daemon was restarted, with a pause of %v, and open files stay open. The cause: %s",
+		n.tell(e, DaemonRestarted, fmt.Sprintf("its daemon was restarted, with a pause of %v. Open files stay open, and changes that it had not stored "+
+			"are written again: if any could not be, another Event names them as lost. The cause: %s",
 			now.LastPause.Round(time.Millisecond), now.LastExit))
 	}
 	if now.GaveUp && !before.GaveUp {
@@ -95,13 +103,34 @@ func (n *Node) reportChanges(e *entry, before, now fuse.Status) {
 			logsOf(e.key), now.LastExit))
 	}
 	if now.RollFailure != "" && now.RollFailure != before.RollFailure {
-		n.tell(e, RollFailed, "its new mount pod has not taken over, and will try again. The old daemon goes on. The cause: "+now.RollFailure)
+		n.tell(e, RollFailed, "its new mount pod has not taken over, and will try again. The old pod keeps the mount if it still can, "+
+			"but a try that starts the new daemon ends the old one first, as at an unmount, and starts it again. The cause: "+now.RollFailure)
 	}
 	if now.Unfinished != "" && before.Unfinished == "" {
 		n.tell(e, WaitingForUploads, "it stays on this node until its daemon has stored what it holds: "+now.Unfinished)
 	}
-	if now.Lost != "" && now.Lost != before.Lost {
-		n.tell(e, WritesLost, "the last writes to "+now.Lost+" could not be recovered. Those files give EIO until they are closed: write them again.")
+	if !now.Ending { // An ending has an Event of its own.
+		n.reportNewLosses(e, before.Losses, now.Losses)
+	}
+}
+
+func (n *Node) reportNewLosses(e *entry, before, now keep.Losses) {
+	how := "run `belay serve acknowledge` in the container relay of the pod with the label " + volume.PodLabel + "=" + string(e.key) + "."
+	if now.Count > before.Count || now.Count == before.Count && now.Files != before.Files {
+		message := "the last changes to " + now.Files + " are lost."
+		if now.Rescue != "" {
+			message += " What could be rescued is in " + now.Rescue + " on the node " + n.Name + "."
+		}
+		n.tell(e, WritesLost, message+" Those files give EIO until you replace or remove them, or "+how)
+	}
+	if now.Damage != "" && now.Damage != before.Damage {
+		n.tell(e, StoreDamaged, "its store seems damaged ("+now.Damage+"), so changes fail with EROFS. Stop its pods and check the store, or to go on regardless "+how)
+	}
+}
+
+func (n *Node) reportUnchecked(e *entry, cause string) {
+	if cause != "" {
+		n.tell(e, SaveUnchecked, "its daemon exited cleanly, but what it stored could not be checked, because it does not start again: "+cause)
 	}
 }
 
@@ -137,20 +166,20 @@ func (n *Node) reportReboot(e *entry) {
 
 func (n *Node) reportLoss(e *entry, b *backing) {
 	if loss := b.TakeLoss(); loss != "" {
-		n.tell(e, WritesLost, "its daemon had to end before it had stored everything: "+loss)
+		n.tell(e, WritesLost, "its daemon has ended on the node "+n.Name+", and not everything is stored: "+loss)
 	}
 }
 
 func (n *Node) reportKept(e *entry, left fuse.Leftovers) {
 	if len(left.Files) > 0 {
 		n.tell(e, CacheKept, fmt.Sprintf("%s on this node is kept, because it may hold the only copy of %s. Save what you need, and delete the folder.",
-			left.Folder, report.Enumerate(left.Files)))
+			left.Folder, keep.Enumerate(left.Files, 0)))
 	}
 }
 
 func (n *Node) reportSetAside(e *entry, left fuse.Leftovers) {
 	if len(left.Files) > 0 {
 		n.tell(e, CacheKept, fmt.Sprintf("when it was last on this node, %s had not been uploaded. The volume may have changed since, "+
-			"so the cache is moved to %s. Save what you need, and delete the folder.", report.Enumerate(left.Files), left.Folder))
+			"so the cache is moved to %s. Save what you need, and delete the folder.", keep.Enumerate(left.Files, 0), left.Folder))
 	}
 }

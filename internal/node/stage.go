@@ -214,6 +214,7 @@ func (n *Node) end(ctx context.Context, e *entry) error {
 	defer cancel()
 	left, err := e.backing.End(ctx)
 	n.reportLoss(e, e.backing)
+	n.reportUnchecked(e, e.backing.Status().Unchecked)
 	n.reportKept(e, left)
 	return err
 }

@@ -50,6 +50,14 @@ type Status struct {
 	Handles            int          `json:"handles"`
 	Requests           int          `json:"requests"`
 	Files              []FileStatus `json:"files"`
+	UndurableChanges   int          `json:"undurableChanges"`
+	Lost               []string     `json:"lost"`
+	LostCount          int          `json:"lostCount"`
+	Rescue             string       `json:"rescue"`
+	Damage             string       `json:"damage"`
+	Uploads            []string     `json:"uploads"`
+	OldestRequest      string       `json:"oldestRequest"`
+	OldestRequestMs    float64      `json:"oldestRequestMs"`
 }
 
 // FileStatus is a file with writes that are not durable.
@@ -82,15 +90,18 @@ func (s Status) Whole() bool {
 	return s.State == Serving && Alive(s.DaemonPID) && Alive(s.RelayPID) && Alive(s.HolderPID)
 }
 
-// Status runs belay status.
+// Status runs belay status, whose exit status must be 1 just when something is lost or damaged.
 func (m *Mount) Status() (Status, error) {
 	var status Status
 	result, err := Belay("status", m.Dir, "-o", "json", "--state-dir", m.StateDir)
-	if err != nil {
+	if err != nil && (result.Code != 1 || result.Stdout == "") {
 		return status, err
 	}
 	if err := json.Unmarshal([]byte(result.Stdout), &status); err != nil {
 		return status, fmt.Errorf("decode status %q: %w", result.Stdout, err)
+	}
+	if loud := len(status.Lost) > 0 || status.Damage != ""; loud != (result.Code == 1) {
+		return status, fmt.Errorf("belay status exits with %d for %+v", result.Code, status)
 	}
 	return status, nil
 }

@@ -155,5 +155,5 @@ func TestDoctorNamesWritesAtRisk(t *testing.T) {
 	script := `$DOCTOR --state-dir ` + m.StateDir
 	consult(t, script).want(t, "kept-mounts", doctor.Problem, "do not fit in the journal", "report (14 bytes)")
 	must(m.Restart(harness.RoleDaemon))(t)
-	consult(t, script).want(t, "kept-mounts", doctor.Problem, "were lost", "report")
+	consult(t, script).want(t, "kept-mounts", doctor.Problem, "are lost", "report")
 }

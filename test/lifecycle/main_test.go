@@ -4,6 +4,7 @@ package lifecycle
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,9 +16,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/test/harness"
+	"github.com/belay-storage/belay/test/lazyfs"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	// The tests that run side by side mostly wait, so more may run than there are processors.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	harness.Main(m, lazyfs.Helper())
+}
 
 // must ends the test on an error, as in must(harness.Scratch())(t).
 func must[T any](value T, err error) func(*testing.T) T {

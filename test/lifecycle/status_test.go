@@ -129,3 +129,16 @@ func folderOf(t *testing.T, m *harness.Mount) string {
 	}
 	return filepath.Join(m.StateDir, entries[0].Name())
 }
+
+func TestStatusShowsUploadsThatWaitAndACallThatHangs(t *testing.T) {
+	m := harness.Kept(t, slowUploads("1h"))
+	harness.Check(t, harness.WriteFile(m.Path("report"), []byte("data")))
+	status := must(m.Await(func(s harness.Status) bool { return len(s.Uploads) == 1 && s.OldestRequest == "" && s.Handles == 0 }))(t)
+	suspend(t, status.DaemonPID)
+	done := make(chan error)
+	go func() { done <- syscall.Statfs(m.Dir, new(syscall.Statfs_t)) }()
+	must(m.Await(func(s harness.Status) bool { return s.OldestRequest == "STATFS" && s.OldestRequestMs > 0 }))(t)
+	contains(t, must(control(m, "status"))(t).Stdout, "1 waiting", "STATFS for", "report", "waits for upload")
+	signal(t, status.DaemonPID, syscall.SIGCONT)
+	harness.Check(t, <-done)
+}

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -87,7 +88,7 @@ func TestUnmountWhileTheDaemonIsDown(t *testing.T) {
 	})
 	t.Run("names what is lost once the relay has given up", func(t *testing.T) {
 		m, _ := down(t, "--give-up", "300ms")
-		wantRefusal(t, m, []string{"unmount", "--force"}, "pending (4 bytes)")
+		wantRefusal(t, m, []string{"unmount", "--force"}, "changes to pending are lost")
 		wantExit(t, m.Foreground, 1)
 		wantGone(t, m)
 	})
@@ -189,4 +190,20 @@ func TestFilesPutInTheDecoyAreNotDeleted(t *testing.T) {
 	if found := must(filepath.Glob(filepath.Join(folder, "*", "precious")))(t); len(found) != 1 {
 		t.Errorf("the file is at %v", found)
 	}
+}
+
+func TestUnmountOfAMountThatHasJustAppearedWaitsForOldUploads(t *testing.T) {
+	first := harness.Kept(t, slowUploads("1h"))
+	harness.Check(t, harness.WriteFile(first.Path("file"), []byte("data")))
+	wantRefusal(t, first, []string{"unmount", "--timeout", "500ms"}, "has not uploaded file")
+	first.Store.Argv = append(first.Store.Argv, "--vfs-write-back", "2s")
+
+	m := newBareMount(t, first.Store)
+	m.launch(t, m.command(t))
+	// Any delay here would let the daemon come to serve first.
+	for deadline := time.Now().Add(harness.Patience); !harness.Mounted(m.Dir) && time.Now().Before(deadline); {
+	}
+	m.Foreground.Signal(syscall.SIGTERM)
+	wantExit(t, m.Foreground, 0)
+	wantStored(t, m.Mount, "file", []byte("data"))
 }

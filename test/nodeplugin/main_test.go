@@ -20,6 +20,7 @@ import (
 	"github.com/belay-storage/belay/internal/keep/split"
 	"github.com/belay-storage/belay/internal/volume"
 	"github.com/belay-storage/belay/test/harness"
+	"github.com/belay-storage/belay/test/lazyfs"
 	"github.com/belay-storage/belay/test/rig"
 )
 
@@ -28,7 +29,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "4"); err != nil {
 		panic(err)
 	}
-	os.Exit(harness.Isolate(harness.Config{Driver: true}, m.Run))
+	os.Exit(harness.Isolate(harness.Config{Driver: true, Helpers: []harness.Helper{lazyfs.Helper()}}, m.Run))
 }
 
 // scene is a volume on a node of its own.

@@ -51,7 +51,7 @@ func TestSeveredVolumeIsMountedAgainWithTheDeliveredSecret(t *testing.T) {
 	reader, subPath := s.Target("reader"), filepath.Join(s.Kubelet, "pods/app/volume-subpaths/data/0")
 	s.must(errors.Join(s.Publish(reader, true), os.MkdirAll(subPath, 0o750), unix.Mount(s.dir, subPath, "", unix.MS_BIND, "")))
 	file := s.begin("begun")
-	s.await("the file is in the ledger", func() bool { files, _ := keep.ReadLedger(s.Folder().Holder()); return len(files) > 0 })
+	s.await("the file is in the ledger", func() bool { last, _ := keep.ReadLedger(s.Folder().Holder()); return len(last.Files) > 0 })
 
 	s.sever()
 	s.AwaitLog("MountSevered", "file (5 bytes) may be lost", "tenant/credentials")

@@ -4,20 +4,27 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
+	"slices"
+	"strings"
 	"sync"
 
+	"k8s.io/client-go/kubernetes/scheme"
+
 	"github.com/belay-storage/belay/internal/volume"
+	"github.com/belay-storage/belay/test/harness"
 )
 
 // Cluster is the identity of every node's cluster.
 const Cluster volume.Cluster = "rig"
 
-// api answers a plugin's live reads. The plugin logs each Event that it sends, so none is kept.
+// api answers a plugin's live reads, and keeps the Events that it sends.
 type api struct {
-	// mu protects objects, which has JSON by path.
+	// mu protects objects, which has JSON by path, and events.
 	mu      sync.Mutex
 	objects map[string]string
+	events  []string
 }
 
 func newAPI() *api {
@@ -30,6 +37,13 @@ func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	object := a.objects[r.URL.Path]
+	if r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/events") {
+		body, _ := io.ReadAll(r.Body) // The plugin may have been killed.
+		if event, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil); err == nil {
+			text, _ := json.Marshal(event) // It has just been decoded.
+			object, a.events = string(text), append(a.events, string(text))
+		}
+	}
 	if object == "" {
 		http.NotFound(w, r)
 		return
@@ -59,6 +73,27 @@ func (n *Node) SetFenced(fenced bool) {
 func (v *Volume) SetAttachment(exists bool) {
 	v.api.set(fmt.Sprintf("/apis/storage.k8s.io/v1/volumeattachments/csi-%x", sha256.Sum256([]byte(string(v.ID)+volume.Driver+v.Name))), exists,
 		`{"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment"}`)
+}
+
+// Bind gives the volume a PersistentVolume that is bound to a claim in the namespace "tenant".
+func (v *Volume) Bind(claim string) {
+	v.api.set("/api/v1/persistentvolumes/"+string(v.ID), true, fmt.Sprintf(
+		`{"apiVersion": "v1", "kind": "PersistentVolume", "spec": {"claimRef": {"namespace": "tenant", "name": %q, "uid": %q}}}`, claim, "uid-of-"+claim))
+}
+
+// AwaitEvent waits until the API server has got an Event whose JSON has all the words.
+func (n *Node) AwaitEvent(words ...string) {
+	n.tb.Helper()
+	harness.Eventually(n.tb, func() error {
+		n.api.mu.Lock()
+		defer n.api.mu.Unlock()
+		for _, event := range n.api.events {
+			if !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(event, word) }) {
+				return nil
+			}
+		}
+		return fmt.Errorf("no Event has %q: %s", words, n.api.events)
+	})
 }
 
 // App is a pod that uses a volume.

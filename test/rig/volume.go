@@ -222,3 +222,9 @@ func (v *Volume) Deliver(secret map[string][]byte) error {
 	}
 	return err
 }
+
+// Acknowledge does what a person does with kubectl exec in the relay's container.
+func (v *Volume) Acknowledge(paths ...string) error {
+	_, err := harness.Run(harness.Command{Argv: append([]string{v.binary, "serve", "acknowledge", "--holder-dir", v.Folder().Holder()}, paths...)})
+	return err
+}

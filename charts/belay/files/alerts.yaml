@@ -40,6 +40,12 @@ groups:
         annotations:
           summary: "The volume {{ $labels.volume }} on {{ $labels.node }} does not serve, or has writes that are unprotected or lost."
           description: "Its Events say which. Run `kubectl describe pv {{ $labels.volume }}`."
+      - alert: BelayFilesLost
+        expr: belay_mount_lost_files > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The volume {{ $labels.volume }} on {{ $labels.node }} has lost the last changes to {{ $value }} files."
+          description: "Its Event WritesLost names them, and the folder with what was rescued. Run `kubectl describe pv {{ $labels.volume }}`."
       - alert: BelayDaemonRestarting
         expr: increase(belay_mount_restarts_total[15m]) > 3.5
         labels: {severity: warning}

@@ -20,6 +20,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  # To find the claim that must hear of lost writes.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get]
   # To let go of a volume that kubelet has forgotten, and that waits to be detached.
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,8 +20,10 @@ import (
 const (
 	// leastRoom and leastInodes are what records and ledgers need, with some to spare.
 	leastRoom, leastInodes = 1 << 20, 16
-	// spillRoom is the default of --journal-spill.
+	// spillRoom is the least that leaves a journal room worth having.
 	spillRoom = 1 << 30
+	// hangsAfter is how long a call may take before it is worth a warning.
+	hangsAfter = 30 * time.Second
 )
 
 func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", "; ") }
@@ -56,7 +59,7 @@ func room(dir, existing string) doctor.Findings {
 	case disk.Files > 0 && disk.Ffree < leastInodes:
 		return doctor.One(doctor.Problem, fmt.Sprintf("The disk of %s is out of inodes, so a new mount may fail.", dir), "Delete some files there: df -i "+doctor.Quote(existing))
 	case free < spillRoom:
-		return doctor.One(doctor.Warning, fmt.Sprintf("%s has %s free, and one mount's journal may spill %s. Writes that do not fit are unprotected.",
+		return doctor.One(doctor.Warning, fmt.Sprintf("%s has %s free, and a mount's journal may need more than %s. Writes that do not fit are unprotected.",
 			dir, doctor.Size(free), doctor.Size(spillRoom)), mend)
 	}
 	return doctor.Well(fmt.Sprintf("%s has %s free.", dir, doctor.Size(free)))
@@ -100,13 +103,17 @@ func keptMount(mount keep.Status) (found doctor.Findings) {
 	for _, file := range mount.Files {
 		files[file.Protection] = append(files[file.Protection], file)
 	}
-	if lost := files[relay.Lost]; len(lost) > 0 {
-		found.Add(doctor.Problem, fmt.Sprintf("Recent writes in %s were lost: %s.", mount.Mountpoint, keep.DescribeFiles(lost)),
-			"Have the application close those files, and write them again.")
+	if losses := mount.Losses(); losses.Any() {
+		found.Add(doctor.Problem, fmt.Sprintf("In %s, %s.", mount.Mountpoint, losses),
+			"Check a damaged store while it is unmounted. Replace or remove lost files, or run `belay acknowledge "+doctor.Quote(mount.Mountpoint)+"`.")
+	}
+	if age := time.Duration(mount.OldestRequestMs) * time.Millisecond; age > hangsAfter {
+		found.Add(doctor.Warning, fmt.Sprintf("A call on %s (%s) has had no answer for %v.", mount.Mountpoint, mount.OldestRequest, age.Round(time.Second)),
+			"See whether "+mount.Daemon+" can reach its store. --hang-timeout restarts a daemon that hangs.")
 	}
 	if bare := files[relay.Unprotected]; len(bare) > 0 {
 		found.Add(doctor.Problem, fmt.Sprintf("Writes in %s do not fit in the journal, and are lost if %s dies now: %s.", mount.Mountpoint, mount.Daemon, keep.DescribeFiles(bare)),
-			"Leave the daemon running until "+status+" no longer lists them. Next time, mount with a larger --journal-spill.")
+			"Leave the daemon running until "+status+" no longer lists them. Give the state folder more room, and --journal-spill too if it is set.")
 	}
 	return found
 }

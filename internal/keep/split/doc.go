@@ -15,6 +15,9 @@
 //   - One daemon at a time runs, in whichever pod. Its processes inherit the daemon lock.
 //   - The kit includes a lock, so a holder that can take it knows that no copy is left.
 //
+// A daemon that saves at its exit is never killed for the sake of a relay. Its launcher leaves it the
+// time of an unmount, and the next daemon waits for its lock.
+//
 // A mount pod that is told to end goes on serving until the holder lets it go. While no pod's
 // relay is at work the holder runs a stand-by, so that callers are answered or freed.
 package split

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/safepath"
 	"github.com/belay-storage/belay/internal/volume"
@@ -19,9 +20,12 @@ import (
 
 // The names in a volume's holder folder.
 const (
-	holderSocket  = "holder.sock"
-	kitLockName   = "kit.lock"
-	relayLockName = "relay.lock"
+	holderSocket      = "holder.sock"
+	kitLockName       = "kit.lock"
+	relayLockName     = "relay.lock"
+	acknowledgeSocket = "acknowledge.sock"
+	// rescueName holds a folder for each kit that needed one.
+	rescueName = "rescue"
 	// attachmentName holds the name of the attachment that last used the cache.
 	attachmentName = "attachment"
 )
@@ -31,6 +35,8 @@ const (
 	daemonLockName = "daemon.lock"
 	queueName      = "queue.json"
 )
+
+func rescueFolder(holderDir, kitID string) string { return filepath.Join(holderDir, rescueName, kitID) }
 
 func launcherSocket(dir string, generation int64) string {
 	return filepath.Join(dir, strconv.FormatInt(generation, 10)+".sock")
@@ -120,7 +126,7 @@ func Vacant(folder volume.Folder) bool {
 }
 
 // Sweep removes the folder of a volume that has no Holder and no mount pod. It leaves every
-// file in the cache.
+// file in the cache, the rescue folders, and the note of hidden files.
 func Sweep(folder volume.Folder) error {
 	release, err := vacate(folder)
 	if err != nil {
@@ -129,7 +135,20 @@ func Sweep(folder volume.Folder) error {
 	defer release()
 	root := string(folder)
 	return errors.Join(
-		safepath.RemoveTree(root, filepath.Base(folder.Holder())),
+		sweepHolder(folder),
 		safepath.RemoveTree(root, filepath.Base(folder.Launcher())),
 		safepath.RemoveEmpty(filepath.Dir(root), filepath.Base(root)))
+}
+
+func sweepHolder(folder volume.Folder) error {
+	entries, err := os.ReadDir(folder.Holder())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		if name := entry.Name(); name != rescueName && name != keep.HiddenNoteName {
+			err = errors.Join(err, safepath.RemoveTree(string(folder), filepath.Join(filepath.Base(folder.Holder()), name)))
+		}
+	}
+	return err
 }

@@ -68,7 +68,7 @@ func Hold(config HolderConfig) (*Holder, error) {
 }
 
 // accept serves each connection on a goroutine of its own, until the listener is closed.
-func accept[In, Out bulletin | order | request | notice](ctx context.Context, listener *net.UnixListener, serve func(*link.Conn[In, Out])) {
+func accept[In, Out bulletin | order | request | notice | acknowledgement | receipt](ctx context.Context, listener *net.UnixListener, serve func(*link.Conn[In, Out])) {
 	for {
 		socket, err := listener.AcceptUnix()
 		if err == nil {
@@ -189,9 +189,12 @@ func (h *Holder) hear(p *peer, now condition) {
 	h.kit.learn(now.Kit)
 	if now.Loss != before.Loss {
 		h.loss = joinReasons(h.loss, now.Loss)
+		if now.Loss != "" && now.Rescued {
+			h.loss += "; what could be rescued is in " + h.rescue() + " on this node"
+		}
 	}
 	if now.Ended {
-		h.history.lastWords = now.LastWords
+		h.history.lastWords, h.history.unchecked = now.LastWords, now.Unchecked
 		h.kit.drop()
 	}
 }
@@ -226,6 +229,9 @@ func (h *Holder) command(ctx context.Context, p *peer) error {
 		}
 	}
 }
+
+// rescue returns the kit's rescue folder, as the node sees it.
+func (h *Holder) rescue() string { return rescueFolder(h.config.Folder.Holder(), h.kit.ID) }
 
 func (h *Holder) conditions() []condition {
 	all := make([]condition, len(h.peers))

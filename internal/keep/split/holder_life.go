@@ -93,7 +93,7 @@ func (h *Holder) Start(secret Secret, mount Mounter) error {
 	if err != nil {
 		return err
 	}
-	h.change(func() { h.kit = made })
+	h.change(func() { h.kit, h.history.unchecked = made, "" })
 	if err = h.establish(mount); err != nil {
 		h.change(h.kit.drop)
 	}
@@ -150,6 +150,8 @@ func (h *Holder) awaitFirst(reached func(condition) bool) error {
 	}
 }
 
+const noPodText = "no mount pod was there to store the last writes"
+
 // ErrEnding says that End must be called again.
 var ErrEnding = errors.New("the daemon is still storing what it holds")
 
@@ -167,12 +169,16 @@ func (h *Holder) End(ctx context.Context) error {
 		}
 		deadline = h.kit.EndBy
 	})
-	if !h.awaitFor(ctx, endingMargin-deadline.Elapsed(), func() bool { return h.kit.ID == "" }) {
+	ended := func() bool { return h.kit.ID == "" }
+	if !h.awaitFor(ctx, endingMargin-deadline.Elapsed(), ended) && view(&h.monitor, func() bool { return h.current().Rescuing }) {
+		h.awaitFor(ctx, keep.RescuePatience-deadline.Elapsed(), ended)
+	}
+	if !view(&h.monitor, ended) {
 		if ctx.Err() != nil {
 			return ErrEnding
 		}
 		h.change(func() {
-			h.loss = joinReasons(h.loss, "no mount pod was there to store the last writes")
+			h.loss = joinReasons(h.loss, noPodText)
 			h.kit.drop()
 		})
 	}

@@ -3,6 +3,7 @@ package split
 import (
 	"time"
 
+	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/keep/supervise"
 )
 
@@ -22,10 +23,14 @@ type Status struct {
 	LastExit string
 	// LastWords is the end of the daemon's output, once the mount has ended.
 	LastWords string
+	// Unchecked says why no daemon could confirm what the last one stored as the mount ended.
+	Unchecked string
 
 	UndurableBytes int64
-	// Unprotected and Lost name the files in those conditions.
-	Unprotected, Lost string
+	// Unprotected names the files in that condition.
+	Unprotected string
+	// Losses has the rescue folder's path on the node.
+	Losses keep.Losses
 	// RollFailure says why the newest pod does not have the mount.
 	RollFailure string
 }
@@ -35,13 +40,20 @@ func (h *Holder) Status() Status {
 	return view(&h.monitor, func() Status {
 		status := Status{Restarts: h.history.restarts, Pause: h.history.pause, LastPause: h.history.lastPause, LastExit: h.history.lastExit}
 		if !h.kit.Established {
-			status.LastWords = h.history.lastWords
+			status.LastWords, status.Unchecked = h.history.lastWords, h.history.unchecked
 			return status
 		}
 		current := h.current()
 		status.Device, status.Serving, status.GaveUp = h.kit.Mount.Device, current.Serving, current.GaveUp
 		status.Ending, status.Unfinished = h.kit.EndBy != 0, current.Unfinished
-		status.UndurableBytes, status.Unprotected, status.Lost = current.UndurableBytes, current.Unprotected, current.Lost
+		status.UndurableBytes, status.Unprotected = current.UndurableBytes, current.Unprotected
+		status.Losses = keep.Losses{Files: current.Lost, Count: current.LostCount, Damage: current.Damage}
+		if current.Lost != "" {
+			status.Losses.Count = max(current.LostCount, 1) // The relay of an earlier release does not count.
+		}
+		if current.Rescued {
+			status.Losses.Rescue = h.rescue()
+		}
 		if !current.Serving && current.LastExit != "" {
 			status.LastExit = current.LastExit
 		}
@@ -57,9 +69,9 @@ func (h *Holder) Status() Status {
 
 // history is what a holder has seen of a mount's outages.
 type history struct {
-	restarts            int
-	pause, lastPause    time.Duration
-	lastExit, lastWords string
+	restarts                       int
+	pause, lastPause               time.Duration
+	lastExit, lastWords, unchecked string
 	// downSince is zero while a daemon serves.
 	downSince supervise.Instant
 }

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/belay-storage/belay/internal/daemons"
-	"github.com/belay-storage/belay/internal/report"
+	"github.com/belay-storage/belay/internal/keep"
 )
 
 // queueVersion covers queueNote.
@@ -72,7 +72,7 @@ func (l *launcher) describeUploads() string {
 		pending, err = queue.Whole().Pending()
 	}
 	if len(pending) > 0 {
-		return report.Enumerate(pending) + " is not uploaded"
+		return keep.Enumerate(pending, 0) + " is not uploaded"
 	} else if err != nil {
 		return err.Error()
 	}

@@ -14,21 +14,25 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/daemons"
+	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/keep/launch"
 	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
-	"github.com/belay-storage/belay/internal/report"
 )
 
 // launched is one run of the daemon, as its launcher sees it. The launcher's monitor protects it.
 type launched struct {
 	*launcher
-	name    string
-	started supervise.Instant
+	name      string
+	started   supervise.Instant
+	startedAt time.Time
 	// first is the process that was started, and mounter the one that mounted.
 	first, mounter int
-	kind           daemons.Kind
+	// server is the process that serves, or zero if that is not known.
+	server proc.ID
+	// saves is that of the daemon's traits, once it has mounted.
+	saves, libfuse bool
 	// ending is the relay's request to end the run.
 	ending *request
 }
@@ -37,20 +41,19 @@ func everything(proc.Process) proc.Fate { return proc.KillAndWait }
 
 // serveRun runs the daemon until it fails, or the relay ends it or goes away.
 func (l *launcher) serveRun(conn *link.Conn[request, notice], secret Secret, socket int) {
-	r := &launched{launcher: l, name: filepath.Base(l.Pod.Command[0]), started: supervise.Now()}
+	r := &launched{launcher: l, name: filepath.Base(l.Pod.Command[0])}
 	told, stopWaiting := context.WithCancel(context.Background())
 	defer stopWaiting()
 	go func() {
 		next, fds, err := conn.Receive()
 		if link.CloseAll(fds...); err != nil {
-			next = request{Verb: verbKill}
+			next = request{Verb: verbRetire}
 		}
 		l.update(func() { r.ending = &next })
 		stopWaiting()
 	}()
 	var ended endedNotice
-	path := filepath.Join(l.LauncherDir, daemonLockName)
-	if fd, err := lock(told, path); err != nil {
+	if fd, err := l.awaitTurn(told, conn); err != nil {
 		link.CloseAll(socket)
 		if told.Err() == nil {
 			ended.Exit = err.Error()
@@ -61,6 +64,18 @@ func (l *launcher) serveRun(conn *link.Conn[request, notice], secret Secret, soc
 		link.CloseAll(fd)
 	}
 	_ = conn.Send(notice{Version: protocolVersion, Ended: &ended}) // The relay may be what ended it.
+}
+
+// awaitTurn takes the daemon lock. It tells the relay of a wait, which is not the new daemon's fault.
+func (l *launcher) awaitTurn(told context.Context, conn *link.Conn[request, notice]) (int, error) {
+	path := filepath.Join(l.LauncherDir, daemonLockName)
+	if fd, err := tryLock(path); !errors.Is(err, unix.EWOULDBLOCK) {
+		return fd, err
+	}
+	// Receiving notices a relay that is gone.
+	_ = conn.Send(notice{Version: protocolVersion, Queued: new(true)})
+	defer func() { _ = conn.Send(notice{Version: protocolVersion, Queued: new(false)}) }()
+	return lock(told, path)
 }
 
 // run returns once every process of the run is gone.
@@ -79,11 +94,15 @@ func (r *launched) run(told context.Context, conn *link.Conn[request, notice], s
 		said := strings.ReplaceAll(output.Finish(), "\n", " | ")
 		ended.Output = strings.ToValidUTF8(said[max(0, len(said)-size):], "")
 	}()
-	r.update(func() { r.exits = nil })
+	r.update(func() { r.exits, r.started, r.startedAt = nil, supervise.Now(), time.Now() })
+	socketName, _ := os.Readlink(link.Path(socket)) // Without it the server stays unknown.
+	running, finished := context.WithCancel(context.Background())
+	defer finished()
 	daemon, err := r.start(secret, launch.Config{
 		Output: output.FD, Socket: socket, Inherit: []int{daemonLock}, Confined: true,
 		Mounted: func(request launch.Request) {
 			_ = conn.Send(notice{Version: protocolVersion, Mounted: r.mounted(request)}) // Receiving notices a relay that is gone.
+			go r.followServer(running, socketName)
 		},
 		Refused: func(err error) { r.log.Warn("refused a mount of the daemon", "reason", err) },
 	})
@@ -94,9 +113,12 @@ func (r *launched) run(told context.Context, conn *link.Conn[request, notice], s
 	r.update(func() { r.first = daemon.Child.PID })
 
 	r.await(told, func() bool { return r.failure() != "" || len(r.exits) > 0 && r.gone() })
-	switch ending := view(&r.monitor, func() *request { return r.ending }); {
-	case ending != nil && ending.Verb != verbKill:
-		ended.Busy = !r.letFinish(*ending)
+	switch patience, allowed := r.allowance(told); {
+	case allowed:
+		ended.Busy = !r.letFinish(patience)
+		if ending := view(&r.monitor, func() request { return *r.ending }); ending.Left {
+			ended.Exit = view(&r.monitor, r.explain)
+		}
 	case slices.ContainsFunc(r.reaper.Descendants(everything), func(p proc.Process) bool { return !p.Exiting }):
 		// A daemon closes its socket a moment before its exit status is there to say why.
 		r.awaitFor(context.Background(), 20*time.Millisecond, func() bool { return r.failure() != "" })
@@ -104,6 +126,7 @@ func (r *launched) run(told context.Context, conn *link.Conn[request, notice], s
 	default:
 		defer func() { ended.Exit = view(&r.monitor, r.explain) }()
 	}
+	ended.Parting = r.parting(ended.Busy)
 	r.reaper.Kill(context.Background(), everything)
 	return ended
 }
@@ -181,8 +204,11 @@ func (r *launched) provide(secret Secret) ([]string, error) {
 
 func (r *launched) mounted(request launch.Request) *mountedNotice {
 	kind := daemons.Identify(request.Options.Subtype, request.Program)
-	r.update(func() { r.mounter, r.kind = request.PID, kind })
-	mounted := &mountedNotice{Options: request.Options, Traits: kind.Traits(), Known: kind != daemons.Unknown}
+	traits := kind.Traits()
+	r.update(func() {
+		r.mounter, r.saves, r.libfuse = request.PID, traits.SavesAtExit(), supervise.UsesLibfuse(request.PID)
+	})
+	mounted := &mountedNotice{Options: request.Options, Traits: traits, Started: r.startedAt, Known: !traits.SavesAtExit()}
 	queue, err := kind.FindQueue(request.PID, request.Options.Source)
 	if queue.Folder != "" && (r.Pod.Cache == "" || !strings.HasPrefix(queue.Folder, filepath.Clean(r.Pod.Cache)+"/")) {
 		mounted.Unfit = fmt.Sprintf("%s keeps files that are not uploaded yet in %s, which would be lost with its container: "+
@@ -198,7 +224,7 @@ func (r *launched) mounted(request launch.Request) *mountedNotice {
 			stranded, _ = last.Pending() // What cannot be read stays where it is.
 		}
 		// The note stays with the uploads, so that an unstage does not overlook them.
-		if mounted.Stranded = report.Enumerate(stranded); len(stranded) == 0 {
+		if mounted.Stranded = keep.Enumerate(stranded, 0); len(stranded) == 0 {
 			err = r.storeQueue(queue)
 		}
 	}
@@ -206,30 +232,4 @@ func (r *launched) mounted(request launch.Request) *mountedNotice {
 		r.log.Warn("an unstage may not wait for the daemon's uploads", "error", err)
 	}
 	return mounted
-}
-
-// letFinish gives a daemon whose socket is closed time to exit, and says whether it was done.
-// One that Belay does not know may be storing closed files, and gets all the time there is.
-func (r *launched) letFinish(ending request) bool {
-	grace, quiet := 100*time.Millisecond, time.Second
-	if ending.Verb == verbDismiss {
-		grace, quiet = time.Second, hungAfter
-	}
-	known := view(&r.monitor, func() bool { return r.kind != daemons.Unknown || r.mounter == 0 })
-	var activity supervise.Activity
-	terminated := false
-	for deadline := supervise.After(ending.Patience); !r.awaitFor(context.Background(), grace, r.gone) && !known; {
-		processes := r.reaper.Descendants(everything)
-		switch {
-		case deadline.Elapsed() > 0:
-			return false
-		case activity.QuietFor(processes) < quiet:
-		case terminated || len(processes) == 0:
-			return true
-		default:
-			terminated, activity = true, supervise.Activity{}
-			_ = processes[0].Signal(unix.SIGTERM) // SIGKILL follows if this does nothing.
-		}
-	}
-	return true
 }

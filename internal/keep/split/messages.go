@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/relay"
 )
@@ -54,7 +55,8 @@ type progress struct {
 	// Options are what the daemon asks for, while it waits for the mount to be made.
 	Options *fusemount.Options `json:"options,omitempty"`
 	Serving bool               `json:"serving,omitempty"`
-	// Served counts the daemons that have come to serve, and LastPause is the wait for the last.
+	// Served counts the daemons that have come to serve, but for those after a checkpoint, which is no
+	// failure. LastPause is the wait for the last.
 	Served    int           `json:"served,omitempty"`
 	LastPause time.Duration `json:"lastPause,omitempty"`
 	LastExit  string        `json:"lastExit,omitempty"`
@@ -64,6 +66,10 @@ type progress struct {
 	Clinging string `json:"clinging,omitempty"`
 	// Unfinished says what an ending is waiting for.
 	Unfinished string `json:"unfinished,omitempty"`
+	// Rescuing says that an ending's time is up, and that the journal is being copied to the rescue folder.
+	Rescuing bool `json:"rescuing,omitempty"`
+	// Unchecked says why no daemon could confirm what the last one stored as it exited.
+	Unchecked string `json:"unchecked,omitempty"`
 	// Ended says that the daemon is gone for good.
 	Ended bool `json:"ended,omitempty"`
 	// LastWords is the end of that daemon's output.
@@ -80,6 +86,10 @@ type risk struct {
 	// Unprotected and Lost name the files in those conditions.
 	Unprotected string `json:"unprotected,omitempty"`
 	Lost        string `json:"lost,omitempty"`
+	LostCount   int    `json:"lostCount,omitempty"`
+	Damage      string `json:"damage,omitempty"`
+	// Rescued says that the kit's rescue folder holds something.
+	Rescued bool `json:"rescued,omitempty"`
 }
 
 func riskOf(status relay.Status) risk {
@@ -87,9 +97,11 @@ func riskOf(status relay.Status) risk {
 	for _, file := range status.Files {
 		files[file.Protection] = append(files[file.Protection], file)
 	}
+	losses := keep.LossesOf(status)
 	return risk{
 		GaveUp: status.GaveUp, UndurableBytes: status.UndurableBytes,
-		Unprotected: keep.DescribeFiles(files[relay.Unprotected]), Lost: keep.DescribeFiles(files[relay.Lost]),
+		Unprotected: keep.DescribeFiles(files[relay.Unprotected]),
+		Lost:        losses.Files, LostCount: losses.Count, Damage: losses.Damage, Rescued: losses.Rescue != "",
 	}
 }
 
@@ -124,9 +136,10 @@ const (
 	// verbUploads asks for the files that the daemon has yet to upload.
 	verbUploads verb = "uploads"
 	// verbRun begins a connection for one run of the daemon, and brings its socket.
-	// The daemon is killed when the connection closes.
+	// The end of the connection counts as verbRetire.
 	verbRun verb = "run"
 	// These end a run: at once, after a moment so that another daemon can follow, or at leisure.
+	// A daemon that saves at its exit gets the time of an unmount from verbRetire too.
 	verbKill    verb = "kill"
 	verbRetire  verb = "retire"
 	verbDismiss verb = "dismiss"
@@ -137,13 +150,18 @@ type request struct {
 	Version int    `json:"version"`
 	Verb    verb   `json:"verb"`
 	Secret  Secret `json:"secret,omitempty"`
-	// Patience bounds verbRetire and verbDismiss.
+	// Patience bounds verbDismiss.
 	Patience time.Duration `json:"patience,omitempty"`
+	// Left comes with verbKill for a daemon that has closed its socket. If the process that served is
+	// still there it may be saving, and the verb counts as verbRetire.
+	Left bool `json:"left,omitempty"`
 }
 
 // notice is a launcher's message to its relay. The answer to verbWatch has no parts, and any other has one.
 type notice struct {
-	Version int            `json:"version"`
+	Version int `json:"version"`
+	// Queued says that a run waits for the last daemon to be gone, or that it waits no longer.
+	Queued  *bool          `json:"queued,omitempty"`
 	Mounted *mountedNotice `json:"mounted,omitempty"`
 	Ended   *endedNotice   `json:"ended,omitempty"`
 	Uploads *uploadsNotice `json:"uploads,omitempty"`
@@ -154,7 +172,9 @@ type mountedNotice struct {
 	Options     fusemount.Options `json:"options"`
 	Traits      relay.Traits      `json:"traits"`
 	Inheritance relay.Inheritance `json:"inheritance,omitzero"`
-	// Known says that Belay knows where this daemon keeps what it has not stored.
+	// Started is that of relay.Daemon.
+	Started time.Time `json:"started,omitzero"`
+	// Known says that the daemon has nothing to save at its exit.
 	Known bool `json:"known,omitempty"`
 	// Unfit says why this daemon must not serve.
 	Unfit string `json:"unfit,omitempty"`
@@ -170,6 +190,8 @@ type endedNotice struct {
 	Output string `json:"output,omitempty"`
 	// Busy says that it was killed while it may have been storing data.
 	Busy bool `json:"busy,omitempty"`
+	// Parting is how it ended, before anything of it was killed.
+	Parting supervise.Parting `json:"parting,omitempty"`
 }
 
 // uploadsNotice answers verbUploads.

@@ -1,6 +1,7 @@
 package split
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"time"
@@ -43,6 +44,11 @@ type Pod struct {
 	Cache string `json:"cache,omitempty"`
 	// UnmountTimeout is how long the daemon may take to store what it holds, at unstage.
 	UnmountTimeout time.Duration `json:"unmountTimeout"`
+}
+
+// unmountTimeout also suits a stand-by, which has no pod.
+func (p Pod) unmountTimeout() time.Duration {
+	return cmp.Or(p.UnmountTimeout, keep.DefaultUnmountTimeout)
 }
 
 // SecretKey says how the daemon gets one value of the volume's Secret.

@@ -39,9 +39,15 @@ type term struct {
 	daemon    *daemonRun
 	runs      uint64
 	downSince supervise.Instant
-	// These record the core's events.
-	paused, drained, atRisk bool
-	drainLoss               string
+	// These record the core's events. riskStale says that something has happened since watchRisk last looked.
+	paused, drained, atRisk, riskStale bool
+	drainLoss                          string
+	// checkpoint is the last one, until another daemon serves.
+	checkpoint *supervise.Checkpoint
+	// saving says that a daemon is being left to exit in its own time.
+	saving bool
+	// tidy says that the mount has ended with every file closed in a daemon.
+	tidy bool
 	// failure is why a trial failed, and fatal why the core did.
 	failure string
 	fatal   error
@@ -121,7 +127,7 @@ func (t *term) hold(ctx context.Context) verb {
 		var broken, wanted bool
 		t.await(ctx, func() bool {
 			broken, wanted = t.broken() || t.core == nil, t.wanted()
-			return broken || !wanted || t.kit.EndBy != 0 && t.launcher != nil
+			return broken || !wanted || t.kit.EndBy != 0
 		})
 		switch {
 		case broken:
@@ -160,17 +166,21 @@ func (t *term) startCore() error {
 		_ = errors.Join(device.Close(), state.Close(), spill.Close())
 		link.CloseAll(own.fds[kitLock])
 	}
-	ledger := keep.WriteLedger(t.holderDir, t.log)
+	ledger, hidden := keep.NewLedgerWriter(t.holderDir, t.log), keep.OpenHiddenNotes(t.holderDir, t.id, t.log)
 	var core *relay.Relay
 	if err == nil {
 		core, err = relay.New(relay.Config{
 			Device: device, State: state, Spill: spill, GiveUp: t.settings.GiveUp, HangTimeout: t.settings.HangTimeout,
 			ForeignCallers: true, Log: t.log,
-			Events:       func(event relay.Event) { t.update(func() { t.hear(event) }) },
+			Rescue: rescueFolder(t.holderDir, t.id), Hidden: hidden.Note, Leftovers: hidden.Leftovers(),
+			Events: func(event relay.Event) {
+				ledger.Refresh()
+				t.update(func() { t.hear(event) })
+			},
 			OpenNotifier: func() (io.WriteCloser, error) { return t.notifiers(device) },
 			AtRisk: func(files []relay.FileStatus) {
-				ledger(files)
-				t.update(func() { t.atRisk = len(files) > 0 })
+				ledger.Note(files)
+				t.update(func() { t.atRisk, t.riskStale = len(files) > 0, true })
 			},
 		})
 	}
@@ -178,6 +188,8 @@ func (t *term) startCore() error {
 		release()
 		return fmt.Errorf("this pod's relay cannot take the mount: %w", err)
 	}
+	ledger.Follow(core)
+	stopListening := t.takeAcknowledgements(core, ledger)
 	var running sync.WaitGroup
 	running.Go(func() {
 		err := core.Run()
@@ -185,8 +197,12 @@ func (t *term) startCore() error {
 	})
 	t.update(func() {
 		t.core, t.stopCore = core, func() {
+			stopListening()
 			core.Close()
 			running.Wait()
+			if hidden.Flush(); view(&t.monitor, func() bool { return t.tidy }) {
+				hidden.ForgetOwn()
+			}
 			release()
 		}
 	})
@@ -198,21 +214,22 @@ func (t *term) hear(event relay.Event) {
 	if run == nil || run.number != event.Run {
 		run = &daemonRun{}
 	}
-	switch event.Kind {
+	switch t.riskStale = true; event.Kind {
 	case relay.EventPaused:
 		t.paused = true
 	case relay.EventDrained:
 		t.drained, t.drainLoss = true, cmp.Or(event.Reason, t.drainLoss)
 	case relay.EventUnmounted:
 		if t.ours() && t.kit.EndBy == 0 {
-			t.kit.EndBy = supervise.After(cmp.Or(t.pod.UnmountTimeout, keep.DefaultUnmountTimeout))
+			t.kit.EndBy = supervise.After(t.pod.unmountTimeout())
 		}
 	case relay.EventGreeted:
 		run.greeted = true
+		t.checkpoint.NextGreeted()
 	case relay.EventServing:
 		run.served = true
-	case relay.EventDaemonLost, relay.EventDismissed:
-		run.lost, run.left = cmp.Or(event.Reason, "it was dismissed"), event.Left
+	case relay.EventDaemonLost, relay.EventDismissed, relay.EventCheckpoint:
+		run.lost, run.left, run.checkpoint = cmp.Or(event.Reason, "it was dismissed"), event.Left, event.Kind == relay.EventCheckpoint
 	}
 }
 
@@ -225,7 +242,8 @@ func (t *term) status(ctx context.Context) (relay.Status, error) {
 
 // watchRisk keeps the report up to date. It sleeps while the mount serves and holds nothing.
 func (t *term) watchRisk(ctx context.Context) {
-	for t.await(ctx, func() bool { return t.core != nil && (t.atRisk || !t.Serving || t.risk != risk{}) }) {
+	for t.await(ctx, func() bool { return t.core != nil && (t.atRisk || t.riskStale || !t.Serving || t.risk != risk{}) }) {
+		t.update(func() { t.riskStale = false })
 		if status, err := t.status(ctx); err == nil {
 			t.note(func() { t.risk = riskOf(status) })
 		}
@@ -260,14 +278,17 @@ func (t *term) quiesce(ctx context.Context) bool {
 	return false
 }
 
-// finish lets go of the mount and ends the daemon. The next daemon waits for its lock, so the
-// next relay need not.
+// finish lets go of the mount and ends the daemon. The next daemon waits for its lock, so the next
+// relay need not. But at a roll, one that saves at its exit goes first: the core has to dismiss it,
+// and then knows why the callers wait.
 func (t *term) finish(ending verb, unlock func()) {
 	run := t.daemon
-	patience := t.settings.GiveUp / 4
-	if ending == verbDismiss {
-		t.dismiss(run)
-		patience = view(&t.monitor, func() time.Duration { return -t.kit.EndBy.Elapsed() })
+	saves := run != nil && view(&t.monitor, run.saves)
+	var ended endedNotice
+	if run != nil && (ending == verbDismiss || ending == verbRetire && saves) {
+		t.note(func() { t.Serving = false })
+		ended, run = t.dismiss(run), nil
+		t.core.Detach("its pod gives way")
 	}
 	t.stopCore()
 	t.update(func() { t.ready = false })
@@ -275,13 +296,16 @@ func (t *term) finish(ending verb, unlock func()) {
 		t.note(t.resign)
 		unlock()
 	}
-	var ended endedNotice
-	if run != nil {
-		ended = t.endRun(run, ending, patience)
+	switch {
+	case run == nil:
+	case saves:
+		t.endRun(run, t.leisurely(run), 0)
+	default:
+		t.endRun(run, request{Verb: ending}, 0)
 	}
 	t.note(func() {
 		if ended.Busy {
-			t.Loss = joinReasons(t.Loss, "the daemon was still busy when its time was up, so closed files that it had not stored may be lost")
+			t.Loss = joinReasons(t.Loss, "the daemon was still busy when its time was up, and was killed, perhaps while it was saving")
 		}
 		if t.Loss != "" {
 			t.log.Error("not everything is stored", "reason", t.Loss)
@@ -296,7 +320,7 @@ func (t *term) finish(ending verb, unlock func()) {
 
 // resign reports that the term is over, and whether it was a failed trial.
 func (t *term) resign() {
-	t.progress = progress{Served: t.Served, Loss: t.Loss, Rejected: t.failure}
+	t.progress = progress{Served: t.Served, Loss: t.Loss, Unchecked: t.Unchecked, Rejected: t.failure, risk: risk{Rescued: t.Rescued}}
 	if t.failure == "" {
 		return
 	}

@@ -20,14 +20,17 @@ type daemonRun struct {
 	// socket is the relay's end, until the core has it.
 	socket *os.File
 	// These are the launcher's notices. A launcher that is lost counts as an end.
+	queued  bool
 	mounted *mountedNotice
 	ended   *endedNotice
 	// These are the core's events. lost is a reason.
-	greeted, served, left bool
-	lost                  string
+	greeted, served, left, checkpoint bool
+	lost                              string
 }
 
 func (r *daemonRun) over() bool { return r.ended != nil || r.lost != "" }
+
+func (r *daemonRun) saves() bool { return r.mounted != nil && r.mounted.Traits.SavesAtExit() }
 
 // keepDaemon restarts the daemon until ctx ends or a trial fails. It leaves the last one running.
 func (t *term) keepDaemon(ctx context.Context) {
@@ -35,7 +38,7 @@ func (t *term) keepDaemon(ctx context.Context) {
 	for t.await(ctx, func() bool { return t.launcherUp && t.ours() }) && ctx.Err() == nil {
 		servedFor, reason, output := t.runDaemon(ctx)
 		if reason == "" {
-			return
+			continue
 		}
 		delay := backoff.Failed
 		if servedFor > 0 {
@@ -45,6 +48,7 @@ func (t *term) keepDaemon(ctx context.Context) {
 		}
 		var final bool
 		t.note(func() {
+			t.checkpoint.NextFailed()
 			if t.LastExit, final = reason, t.provisional(); final {
 				t.failure = reason
 			}
@@ -58,7 +62,7 @@ func (t *term) keepDaemon(ctx context.Context) {
 	}
 }
 
-// runDaemon returns once a run has failed and its processes are gone, or with no reason once ctx has ended.
+// runDaemon returns once a run has failed, or with no reason after a checkpoint or once ctx has ended.
 func (t *term) runDaemon(ctx context.Context) (servedFor time.Duration, reason, output string) {
 	run, err := t.startRun()
 	if err != nil {
@@ -74,23 +78,73 @@ func (t *term) runDaemon(ctx context.Context) (servedFor time.Duration, reason, 
 	if ctx.Err() != nil {
 		return 0, "", ""
 	}
+	// A daemon may exit before the core has said that it was dismissed.
+	t.awaitFor(ctx, relayPatience, func() bool { return run.lost != "" || !run.saves() || !run.served })
 	var core *relay.Relay
+	var last daemonRun
 	t.update(func() {
-		if core, t.downSince = t.core, cmp.Or(t.downSince, supervise.Now()); t.ours() {
+		if core, last, t.downSince = t.core, *run, cmp.Or(t.downSince, supervise.Now()); t.ours() {
 			t.Serving, t.Options = false, nil
 		}
-		if run.lost != "" && !run.left && refusal == nil {
-			refusal = errors.New("the daemon was dropped: " + run.lost)
-		}
 	})
+	if last.checkpoint {
+		return servedFor, t.awaitCheckpoint(run), ""
+	}
 	if core != nil {
 		core.Detach("its run is over")
 	}
-	ended := t.endRun(run, verbKill, 0)
+	var ended endedNotice
+	switch dropped := last.lost != "" && !last.left; {
+	case refusal == nil && dropped:
+		refusal, ended = errors.New("the daemon was dropped: "+last.lost), t.endRun(run, request{Verb: verbKill}, 0)
+	case !last.saves():
+		ended = t.endRun(run, request{Verb: verbKill}, 0)
+	case refusal != nil:
+		ended = t.endRun(run, t.leisurely(run), 0)
+	default:
+		ended = t.endRun(run, request{Verb: verbKill, Left: true}, 0)
+	}
 	if refusal != nil {
 		return servedFor, refusal.Error(), ended.Output
 	}
 	return servedFor, cmp.Or(ended.Exit, "the daemon closed its device"), ended.Output
+}
+
+// awaitCheckpoint lets a daemon exit that the core has dismissed. It returns a reason only if that went wrong.
+func (t *term) awaitCheckpoint(run *daemonRun) (failure string) {
+	t.log.Info("checkpoint: restarting the daemon, so that it stores what it holds")
+	begun := &supervise.Checkpoint{}
+	t.update(func() { t.checkpoint, t.saving = begun, true })
+	t.note(func() { t.LastExit = supervise.CheckpointText })
+	how := t.leisurely(run)
+	ended := t.endRun(run, how, how.Patience)
+	var ending bool
+	t.update(func() {
+		begun.Parted(ended.Parting)
+		t.saving, ending = false, t.kit.EndBy != 0
+	})
+	// In an ending no caller waits, and the core must not give up on what a clean exit has stored.
+	if !ending || !ended.Parting.Clean() {
+		view(&t.monitor, func() *relay.Relay { return t.core }).Detach("its checkpoint is over")
+	}
+	if ended.Parting == supervise.Killed {
+		return cmp.Or(ended.Exit, "the daemon was killed") + " during a checkpoint"
+	}
+	return ""
+}
+
+// leisurely returns the request that ends a run as an unmount does.
+func (t *term) leisurely(run *daemonRun) request {
+	return view(&t.monitor, func() request {
+		patience := t.pod.unmountTimeout()
+		if t.kit.EndBy != 0 {
+			patience = -t.kit.EndBy.Elapsed()
+		}
+		if !run.greeted { // It has had no change to store.
+			patience = min(patience, supervise.HungAfter)
+		}
+		return request{Verb: verbDismiss, Patience: patience}
+	})
 }
 
 func (t *term) startRun() (*daemonRun, error) {
@@ -121,9 +175,11 @@ func (t *term) followRun(run *daemonRun) {
 		next, fds, err := run.conn.Receive()
 		link.CloseAll(fds...)
 		if err != nil {
-			next.Ended = &endedNotice{Exit: "the daemon's container ended"}
+			next.Ended = &endedNotice{Exit: "the daemon's container ended", Parting: supervise.Killed}
 		}
-		t.update(func() { run.mounted, run.ended = cmp.Or(run.mounted, next.Mounted), next.Ended })
+		t.update(func() {
+			run.queued, run.mounted, run.ended = next.Queued != nil && *next.Queued, cmp.Or(run.mounted, next.Mounted), next.Ended
+		})
 		if next.Ended != nil {
 			return
 		}
@@ -139,7 +195,17 @@ func (t *term) admit(ctx context.Context, run *daemonRun) error {
 			patience = t.settings.TrialPatience()
 		}
 	})
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	began := time.Now()
+	var queued bool
+	t.awaitFor(ctx, patience, func() bool {
+		queued = run.queued && t.kit.Established
+		return queued || run.mounted != nil || run.over()
+	})
+	// The time that the last daemon takes to save is not this one's.
+	if queued && t.awaitFor(ctx, t.pod.unmountTimeout(), func() bool { return !run.queued }) {
+		began = time.Now()
+	}
+	ctx, cancel := context.WithDeadline(ctx, began.Add(patience))
 	defer cancel()
 	var mounted *mountedNotice
 	if t.await(ctx, func() bool { mounted = run.mounted; return mounted != nil || run.over() }) && mounted == nil {
@@ -167,9 +233,10 @@ func (t *term) attach(ctx context.Context, run *daemonRun, mounted mountedNotice
 	})
 	var core *relay.Relay
 	var has string
-	var mayWait bool
+	var mayWait, afterCleanExit bool
 	t.await(ctx, func() bool {
 		core, has, mayWait = t.core, t.kit.Mount.Access, t.kit.Established && !t.GaveUp
+		afterCleanExit = t.checkpoint.AfterCleanExit()
 		return core != nil || run.over()
 	})
 	if core == nil {
@@ -185,7 +252,10 @@ func (t *term) attach(ctx context.Context, run *daemonRun, mounted mountedNotice
 	case wants != has || mounted.Stranded != "":
 		t.log.Warn("going on with this daemon, for want of another", "options", has, "asked", wants, "notUploaded", mounted.Stranded)
 	}
-	core.Attach(relay.Daemon{Run: run.number, Socket: run.socket, Traits: mounted.Traits, Inheritance: mounted.Inheritance})
+	core.Attach(relay.Daemon{
+		Run: run.number, Socket: run.socket, Traits: mounted.Traits, Inheritance: mounted.Inheritance,
+		Started: mounted.Started, AfterCleanExit: afterCleanExit,
+	})
 	t.update(func() { run.socket = nil })
 	return nil
 }
@@ -197,7 +267,10 @@ func (t *term) awaitServing(ctx context.Context, run *daemonRun) (served bool) {
 		return false
 	}
 	t.note(func() {
-		t.Served++
+		if !t.checkpoint.GoesWell() {
+			t.Served++
+		}
+		t.checkpoint = nil
 		t.Serving, t.Options, t.Rejected, t.GaveUp = true, nil, "", false
 		t.LastPause, t.downSince = t.downSince.Elapsed(), 0
 		t.ready, t.kit.Established = true, true
@@ -206,15 +279,16 @@ func (t *term) awaitServing(ctx context.Context, run *daemonRun) (served bool) {
 	return true
 }
 
-// endRun has the launcher end a run, and returns what it says of it.
-func (t *term) endRun(run *daemonRun, how verb, patience time.Duration) (ended endedNotice) {
+// endRun has the launcher end a run, and returns what it says of it within patience and a little more.
+func (t *term) endRun(run *daemonRun, how request, patience time.Duration) (ended endedNotice) {
 	defer run.conn.Close()
 	if run.socket != nil {
 		_ = run.socket.Close()
 	}
 	run.conn.SetSendDeadline(time.Now().Add(sendPatience))
-	_ = run.conn.Send(request{Version: protocolVersion, Verb: how, Patience: patience}) // It may have ended already.
-	// A process that is stuck in the kernel keeps the daemon lock, and the next run waits for that.
+	how.Version = protocolVersion
+	_ = run.conn.Send(how) // It may have ended already.
+	// A process that is still saving, or stuck in the kernel, keeps the daemon lock, and the next run waits for that.
 	t.awaitFor(context.Background(), max(patience, 0)+sendPatience, func() bool { return run.ended != nil })
 	t.update(func() {
 		if t.daemon = nil; run.ended != nil {

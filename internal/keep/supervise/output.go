@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -10,7 +11,10 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/belay-storage/belay/internal/linux/link"
+	"github.com/belay-storage/belay/internal/linux/proc"
 	"github.com/belay-storage/belay/internal/report"
 )
 
@@ -44,28 +48,49 @@ func NewOutput(name string, out io.Writer, holdBack bool, secrets ...string) (*O
 	if err != nil {
 		return nil, fmt.Errorf("make a pipe for the daemon's output: %w", err)
 	}
-	writer.Fd() // Makes this end blocking, as daemons expect.
-	fd, err := link.Unwrap(writer)
-	if err != nil {
-		return nil, err
+	// The daemons' end can be read too, so that the pipe never breaks and no daemon dies of SIGPIPE.
+	fd, err := unix.Open(link.Path(int(writer.Fd())), unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err := errors.Join(err, writer.Close()); err != nil {
+		return nil, errors.Join(fmt.Errorf("open the pipe for the daemon's output: %w", err), reader.Close())
 	}
 	o := &Output{FD: fd, name: report.Printable(name), out: out, done: make(chan struct{}), held: holdBack, redact: redactor(secrets)}
 	if holdBack {
 		time.AfterFunc(outputHoldBack, o.Release)
 	}
-	go func() {
-		defer close(o.done)
-		defer func() { _ = reader.Close() }()
-		lines := bufio.NewReaderSize(reader, outputLineSize)
-		for {
-			line, _, err := lines.ReadLine()
-			if err != nil {
+	go o.read(reader)
+	return o, nil
+}
+
+func (o *Output) read(pipe *os.File) {
+	defer close(o.done)
+	defer func() { _ = pipe.Close() }()
+	lines := bufio.NewReaderSize(pipe, outputLineSize)
+	for {
+		line, _, err := lines.ReadLine()
+		if err != nil {
+			return
+		}
+		o.add(o.redact.Replace(string(line)))
+	}
+}
+
+// AdoptOutput forwards the lines of a daemon whose Output died with its supervisor, and which
+// would block once the pipe is full. Only an Output's pipe is open for both reading and writing.
+func AdoptOutput(name string, out io.Writer, daemon []proc.Process) {
+	for _, process := range daemon {
+		for _, entry := range []string{"fd/1", "fd/2"} {
+			path := proc.Path(process.PID, entry)
+			target, _ := os.Readlink(path) // It may have exited.
+			if info, err := os.Lstat(path); err != nil || !strings.HasPrefix(target, "pipe:") || info.Mode()&0o600 != 0o600 {
+				continue
+			}
+			if pipe, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0); err == nil {
+				o := &Output{FD: -1, name: report.Printable(name), out: out, done: make(chan struct{}), redact: redactor(nil)}
+				go o.read(pipe)
 				return
 			}
-			o.add(o.redact.Replace(string(line)))
 		}
-	}()
-	return o, nil
+	}
 }
 
 // redactor hides each line of a secret, since output is handled by lines. The longest come first,

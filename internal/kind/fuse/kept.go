@@ -47,8 +47,8 @@ func (k *Kept) Mount(site Site, secret Secret) error {
 
 // AtRisk names the files whose writes were not durable when the last relay died.
 func (k *Kept) AtRisk() string {
-	files, _ := keep.ReadLedger(k.folder.Holder()) // There is none before the first relay.
-	return keep.DescribeFiles(files)
+	last, _ := keep.ReadLedger(k.folder.Holder()) // There is none before the first relay.
+	return keep.DescribeFiles(last.Files)
 }
 
 // Claim makes the volume's cache that of an attachment, and returns what an earlier one had not uploaded.

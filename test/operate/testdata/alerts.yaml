@@ -20,6 +20,10 @@ BelayMountUnhealthy:
   at: 4m
   fires: {'belay_mount_healthy{volume="v", node="n1"}': 1 0x5}
   quiet: {'belay_mount_healthy{volume="v", node="n1"}': 1 0 1 0 0}
+BelayFilesLost:
+  at: 2m
+  fires: {'belay_mount_lost_files{volume="v", node="n1"}': 0 0 3}
+  quiet: {'belay_mount_lost_files{volume="v", node="n1"}': 3 0 0}
 BelayDaemonRestarting:
   at: 20m
   fires: {'belay_mount_restarts_total{volume="v", node="n1"}': 0x15 1 2 3 4 4}
