@@ -6,6 +6,7 @@ notRun:
   make test: it runs this test
   docs/install.md: it needs the network and installs a package; `make soak-install` runs its commands, but for the push to a registry
   docs/backups.md: test/operate runs each of its blocks, on volumes with data
+  kubectl exec -n belay-system MOUNT-POD: it needs a volume that has lost a file; test/nodeplugin runs its command on one
   echo '+cpu: it changes the machine's root cgroup
   helm upgrade belay charts/belay --namespace belay-system --reuse-values: it needs the Prometheus Operator; test/operate runs it with stand-ins
 
