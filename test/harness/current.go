@@ -59,8 +59,8 @@ func SeaweedFS() Daemon {
 		if s.server, err = Launch(Command{Argv: argv, Env: s.Env, Stdout: log, Stderr: log}); err != nil {
 			return err
 		}
-		// The master assigns a place for a file only once it has a volume server.
-		for _, url := range []string{"http://127.0.0.1:" + ports[2] + "/dir/assign", "http://127.0.0.1:" + ports[0] + "/"} {
+		// A new master makes no volumes for its first seconds, and uploads fail meanwhile.
+		for _, url := range []string{"http://127.0.0.1:" + ports[2] + "/vol/grow?count=7", "http://127.0.0.1:" + ports[0] + "/"} {
 			if err := Poll(2*Patience, func() error { _, err := httpGet(url); return err }); err != nil {
 				text, _ := os.ReadFile(log)
 				return fmt.Errorf("start SeaweedFS: %w\n%s", err, text[max(0, len(text)-2000):])

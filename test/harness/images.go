@@ -9,12 +9,14 @@ import (
 )
 
 // The daemons in this file keep their files in a form of their own, and write it back late.
+// fuse2fs and cryfs get one thread. With more, an unlink can overtake a release, and libfuse 2
+// then leaves a .fuse_hidden file behind, on a plain mount too.
 
 // Fuse2fs is fuse2fs over an ext4 image of 256 MiB.
 func Fuse2fs() Daemon {
 	return Daemon{Name: "fuse2fs", Tools: []string{"fuse2fs", "mkfs.ext4"}, HardLinks: true, Configure: func(s *Store) error {
 		image := filepath.Join(s.Home, "image")
-		s.Argv = []string{"fuse2fs", image, "{}", "-f"}
+		s.Argv = []string{"fuse2fs", image, "{}", "-f", "-s"}
 		if _, err := Run(Command{Argv: []string{"mkfs.ext4", "-q", "-O", "^has_journal", image, "256M"}}); err != nil {
 			return err
 		}
@@ -64,7 +66,7 @@ func Cryfs() Daemon {
 		blocks := filepath.Join(s.Home, "blocks")
 		s.Env = append(s.Env, "CRYFS_FRONTEND=noninteractive", "CRYFS_NO_UPDATE_CHECK=true", "CRYFS_LOCAL_STATE_DIR="+filepath.Join(s.Home, "state"))
 		// It reads the password from standard input, at every start.
-		s.Argv = []string{"sh", "-c", "exec cryfs -f \"$0\" \"$1\" <<END\ntest\nEND", blocks, "{}"}
+		s.Argv = []string{"sh", "-c", "exec cryfs -f \"$0\" \"$1\" -- -s <<END\ntest\nEND", blocks, "{}"}
 		if err := errors.Join(os.Mkdir(blocks, 0o755), WriteFile(filepath.Join(blocks, "cryfs.config"), cryfsConfig)); err != nil {
 			return err
 		}

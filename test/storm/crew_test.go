@@ -151,20 +151,31 @@ func (c *crew) advance() error {
 	return errors.Join(stuck, c.failure())
 }
 
+// halt stops the jobs, and returns any job's failure.
+func (c *crew) halt() error {
+	c.stop.Store(true)
+	c.done.Wait()
+	return c.failure()
+}
+
+func (c *crew) tally() string {
+	var counts []string
+	for _, d := range c.desks {
+		counts = append(counts, fmt.Sprintf("%s %d", d.name, d.steps.Load()))
+	}
+	return "steps: " + strings.Join(counts, ", ")
+}
+
 // finish stops the jobs, and compares the mount and then the store with their records.
 func (c *crew) finish(t *testing.T) {
 	t.Helper()
 	harness.Check(t, c.advance())
-	c.stop.Store(true)
-	c.done.Wait()
-	harness.Check(t, c.failure())
+	harness.Check(t, c.halt())
 	want := harness.Tree{}
-	var tally []string
 	for _, d := range c.desks {
 		addUnder(want, d.name, d.want)
-		tally = append(tally, fmt.Sprintf("%s %d", d.name, d.steps.Load()))
 	}
-	t.Logf("steps: %s", strings.Join(tally, ", "))
+	t.Log(c.tally())
 	// A release, and the upload that it may start, go on after close has returned.
 	harness.Eventually(t, func() error {
 		if err := c.store.Holds(want); err != nil {

@@ -2,6 +2,7 @@
 // No call may fail, and the store must end up with exactly what was acknowledged.
 //
 // BELAY_KILLS sets the number of kills in each storm, and BELAY_SEED the random seed.
+// BELAY_SOAK=1 adds the slower daemons and the full sizes, and BELAY_S3_DAEMON a daemon of your own.
 package storm
 
 import (
@@ -9,9 +10,14 @@ import (
 	"testing"
 
 	"github.com/belay-storage/belay/test/harness"
+	"github.com/belay-storage/belay/test/lazyfs"
 )
 
-func TestMain(m *testing.M) { os.Exit(harness.Isolate(harness.Config{Driver: true}, m.Run)) }
+func TestMain(m *testing.M) {
+	os.Exit(harness.Isolate(harness.Config{Driver: true, Helpers: []harness.Helper{lazyfs.Helper()}}, m.Run))
+}
+
+func soaking() bool { return os.Getenv("BELAY_SOAK") != "" }
 
 func setting(t *testing.T, name string, fallback int) int {
 	t.Helper()
@@ -28,4 +34,10 @@ func seed(t *testing.T) uint64 {
 func kills(t *testing.T) int {
 	t.Helper()
 	return setting(t, "BELAY_KILLS", 25)
+}
+
+// fewKills is kills for the storms in which each one costs much.
+func fewKills(t *testing.T) int {
+	t.Helper()
+	return setting(t, "BELAY_KILLS", 8)
 }

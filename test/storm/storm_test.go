@@ -2,6 +2,7 @@ package storm
 
 import (
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"strconv"
 	"syscall"
@@ -72,34 +73,58 @@ func TestJobsFailWhenAPlainDaemonIsKilled(t *testing.T) {
 // storm kills processes in the given roles while the jobs run.
 func storm(t *testing.T, daemon harness.Daemon, jobs []job, kills int, roles ...harness.Role) {
 	t.Helper()
-	c := startCrew(t, daemon, harness.Options{Watchdog: 2*time.Minute + time.Duration(kills)*5*time.Second}, jobs)
-	k := killer{
-		Rand: rand.New(rand.NewPCG(seed(t), 0)), mount: c.mount, roles: roles, byRole: map[harness.Role]int{},
+	c := startCrew(t, daemon, harness.Options{Watchdog: watchdogFor(kills)}, jobs)
+	k := newKiller(t, roles...)
+	if err := k.rage(c, kills); err != nil {
+		t.Fatalf("after %d kills with seed %d: %v", k.kills, seed(t), err)
 	}
-	status, err := c.mount.Await(harness.Status.Whole)
-	harness.Check(t, err)
-	for round := 0; k.kills < kills; round++ {
-		if round%8 == 0 {
-			err = c.advance()
-		}
-		if err == nil {
-			status, err = k.strike(status)
-		}
-		if err = errors.Join(err, c.failure()); err != nil {
-			t.Fatalf("after %d kills with seed %d: %v", k.kills, seed(t), err)
-		}
-	}
-	t.Logf("%d kills %v, %d of them aimed at a recovery; %d restarts", k.kills, k.byRole, k.followUps, status.Restarts)
+	t.Log(k)
 	c.finish(t)
 }
+
+func watchdogFor(kills int) time.Duration { return 2*time.Minute + time.Duration(kills)*5*time.Second }
 
 type killer struct {
 	*rand.Rand
 	mount *harness.Mount
 	roles []harness.Role
+	// burst is the number of strikes after which every job must take a step.
+	burst int
+	// lull is how long every third burst is put off, so that a daemon's timers get to fire.
+	lull time.Duration
+	// checkpoints says that Belay may restart the daemon of its own accord.
+	checkpoints bool
 
 	kills, followUps int
 	byRole           map[harness.Role]int
+}
+
+func newKiller(t *testing.T, roles ...harness.Role) *killer {
+	t.Helper()
+	return &killer{Rand: rand.New(rand.NewPCG(seed(t), 0)), roles: roles, burst: 8, byRole: map[harness.Role]int{}}
+}
+
+func (k *killer) String() string {
+	return fmt.Sprintf("%d kills %v, %d of them aimed at a recovery", k.kills, k.byRole, k.followUps)
+}
+
+// rage strikes at a crew's mount until the kills come to total, or something fails.
+func (k *killer) rage(c *crew, total int) error {
+	k.mount = c.mount
+	status, err := c.mount.Await(harness.Status.Whole)
+	for round := 0; err == nil && k.kills < total; round++ {
+		if round%(3*k.burst) == k.burst {
+			time.Sleep(k.lull)
+		}
+		if round%k.burst == 0 {
+			err = c.advance()
+		}
+		if err == nil {
+			status, err = k.strike(status)
+		}
+		err = errors.Join(err, c.failure())
+	}
+	return err
 }
 
 // strike kills one process of a whole mount, sometimes another during the recovery,
@@ -108,6 +133,9 @@ func (k *killer) strike(whole harness.Status) (harness.Status, error) {
 	k.dawdle(30 * time.Millisecond)
 	first := k.roles[k.IntN(len(k.roles))]
 	if !whole.Kill(first) {
+		if k.checkpoints && first == harness.RoleDaemon {
+			return k.mount.Await(harness.Status.Whole)
+		}
 		return whole, errors.New("the " + string(first) + " died without being killed")
 	}
 	k.count(first)
