@@ -42,7 +42,7 @@ linters:
     - wastedassign
   settings:
     depguard:
-      # Imports point down the layers: cli, demo, the driver, a node's volumes, keep, relay, the
+      # Imports point down the layers: cli, demo and try, the driver, a node's volumes, keep, relay, the
       # testbed, the shared vocabulary, linux. Each rule lists what its layer may import from this module.
       rules:
         product:
@@ -59,6 +59,15 @@ linters:
           deny:
             - pkg: github.com/belay-storage/belay/internal/cli
               desc: imports point down
+        try:
+          files: ["**/internal/try/**", "!$test"]
+          list-mode: strict
+          allow:
+            - $gostd
+            - golang.org/x/sys/unix
+            - github.com/belay-storage/belay/internal/keep
+            - github.com/belay-storage/belay/internal/linux
+            - github.com/belay-storage/belay/internal/report
         sidecar:
           files: ["**/internal/sidecar/**", "!$test"]
           list-mode: lax

@@ -1,5 +1,3 @@
-//go:build !nodriver
-
 package cli
 
 import (

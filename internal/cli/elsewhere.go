@@ -30,6 +30,7 @@ func newMountCommand() *cobra.Command    { return needsLinux("mount") }
 func newStatusCommand() *cobra.Command   { return needsLinux("status") }
 func newUpgradeCommand() *cobra.Command  { return needsLinux("upgrade") }
 func newUnmountCommand() *cobra.Command  { return needsLinux("unmount") }
+func newTryCommand() *cobra.Command      { return needsLinux("try") }
 func newDemoCommand() *cobra.Command     { return needsLinux("demo") }
 func newDummyfsCommand() *cobra.Command  { return needsLinux("dummyfs") }
 func newWorkloadCommand() *cobra.Command { return needsLinux("workload") }

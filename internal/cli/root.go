@@ -115,7 +115,7 @@ and dead nodes, and predicts losses from manifests.`,
 	addGroup(root, "keep", "Keep a mount:",
 		newMountCommand(), newStatusCommand(), newUpgradeCommand(), newUnmountCommand(), newAcknowledgeCommand())
 	addDriver(root)
-	addGroup(root, "testbed", "Try it out:", newDemoCommand(), newDummyfsCommand(), newWorkloadCommand())
+	addGroup(root, "testbed", "Try it out:", newDemoCommand(), newTryCommand(), newDummyfsCommand(), newWorkloadCommand())
 	root.AddCommand(newDoctorCommand(), newVersionCommand())
 	return root
 }

@@ -132,6 +132,12 @@ pages:
       - {at: logs dummy-none, before: 'broken() { kubectl logs dummy-none --tail=1 | grep "not connected"; }; eventually broken', prints: not connected}
       - {at: kubectl events, prints: Remounted}
 
+  docs/try.md:
+    start: rclone_remote
+    words: {belay try: belay try --yes}
+    cues:
+      - {at: belay try, prints: everything held, after: 'test -z "$(ls -A /mnt/remote)"'}
+
   docs/volumes.md:
     start: without_belay
     words: {annotate pv NAME: 'annotate "$(kubectl get pv -o name)"', fence NODE: fence n2}
