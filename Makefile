@@ -14,7 +14,7 @@ FUZZTIME ?= 100000x
 IMAGE ?= belay:lab
 DAEMONS ?= rclone sshfs
 
-.PHONY: build dist image lab-images lab lab-down test lint race soak soak-mounts soak-clusters soak-drills soak-kernel soak-install drill-table bench fuzz setup packages help
+.PHONY: build dist image lab-images lab lab-down test lint race soak soak-mounts soak-clusters soak-drills soak-kernel soak-install drill-table daemon-table bench fuzz setup packages current-daemons help
 # Each step needs the whole machine, or the packages of the step before.
 .NOTPARALLEL:
 
@@ -54,8 +54,8 @@ race: packages ## run the tests that link Kubernetes with the race detector too
 	CI=true hack/test.sh ./api/... ./internal/... ./test/nodeplugin ./test/storm
 
 # CI=true turns a skip into a failure: a soak that skipped a daemon proves nothing.
-soak-mounts: packages ## kill each daemon 1,000 times under load (needs root)
-	CI=true BELAY_KILLS=$(BELAY_KILLS) go test -count=1 -timeout 3h -v -run Storm ./test/storm
+soak-mounts: packages current-daemons ## kill each daemon 1,000 times under load (needs root)
+	CI=true BELAY_SOAK=1 BELAY_KILLS=$(BELAY_KILLS) go test -count=1 -timeout 12h -p 1 -v -run 'Storm|Programs|StoresKeep' ./test/harness ./test/storm
 
 soak-clusters: packages ## run the suites that start a lab, at full size (needs root)
 	hack/promtool.sh
@@ -79,6 +79,9 @@ soak-install: dist ## check dist/, and install it in a lab and on a bare Debian 
 drill-table: packages ## run every drill and rewrite docs/incidents.md (needs root)
 	CI=true BELAY_SOAK=1 BELAY_TABLE=$(CURDIR)/docs/incidents.md go test -count=1 -timeout 4h -v -run Matrix ./test/drills
 
+daemon-table: packages current-daemons ## run `belay try` on each daemon and rewrite the table in docs/daemons.md (needs root)
+	CGO_ENABLED=0 go run ./test/daemontable docs/daemons.md
+
 bench: packages ## measure kept mounts, volumes, the guard and check (needs root)
 	go run ./test/bench
 	CGO_ENABLED=0 go run ./test/podstart -only start
@@ -94,8 +97,11 @@ setup: packages $(GOLANGCI_LINT) ## install all that `make test` lacks, and run 
 packages: ## install the programs that the tests and the lab lack
 	@hack/packages.sh
 
+current-daemons: ## install the recent rclone and SeaweedFS that the soak runs, from conda-forge
+	@hack/current-daemons.sh
+
 help: ## list the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
 
 # conda-forge's build saves three minutes of compiling.
 $(GOLANGCI_LINT):
