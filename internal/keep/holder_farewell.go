@@ -14,7 +14,7 @@ import (
 // A daemon that has done nothing wrong is seen off rather than killed: it is left to exit as at an
 // unmount. The relay runs meanwhile, so that callers can be killed or freed, and the next daemon waits.
 
-const cutShortText = "the daemon had to be killed at the timeout, perhaps while it was saving"
+const cutShortText = "the daemon did not exit in time and had to be killed, perhaps while it was saving"
 
 // beginCheckpoint replaces a daemon that the relay has dismissed. The caller has mu.
 func (h *holder) beginCheckpoint() {

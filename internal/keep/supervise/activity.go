@@ -1,7 +1,10 @@
 package supervise
 
 import (
+	"bytes"
+	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -14,33 +17,49 @@ import (
 // activity tells a daemon that is at work from one that merely has not exited. Belay cannot ask
 // a daemon that it does not know, so it watches the bytes that it moves and the time that it computes.
 type activity struct {
-	counters string
-	ticks    int
-	since    time.Time
+	since time.Time
+	// counted is what each process had done at countedAt.
+	counted   map[proc.ID]work
+	countedAt time.Time
 }
+
+// work is what a process has done since its start. A tick is a hundredth of a second.
+type work struct{ bytes, ticks int }
 
 // idleFor returns how long the same processes have been seen to do next to nothing.
 func (a *activity) idleFor(daemon []proc.Process) time.Duration {
-	const idleTicks = 10 // A tenth of a second, which a runtime's timers may use up.
-	var counters strings.Builder
-	ticks := 0
+	// This much in a second is what timers cause. Go's runtime, for one, keeps reading its cgroup's limit.
+	const idleBytes, idleTicks = 256, 10
+	now := map[proc.ID]work{}
 	for _, process := range daemon {
-		text, _ := os.ReadFile(proc.Path(process.PID, "io")) // One that cannot be read is judged by its time.
-		bytesMoved, _, _ := strings.Cut(string(text), "syscr:")
-		counters.WriteString(strconv.Itoa(process.PID) + bytesMoved)
-		ticks += processorTicks(process.PID)
+		done := work{bytes: bytesMoved(process.PID), ticks: processorTicks(process.PID)}
+		before, seen := a.counted[process.ID]
+		if now[process.ID] = done; !seen || done.bytes > before.bytes+idleBytes || done.ticks > before.ticks+idleTicks {
+			a.since, a.countedAt = time.Now(), time.Time{}
+		}
 	}
-	if a.since.IsZero() || counters.String() != a.counters || ticks > a.ticks+idleTicks {
-		a.counters, a.ticks, a.since = counters.String(), ticks, time.Now()
+	if len(now) != len(a.counted) {
+		a.since, a.countedAt = time.Now(), time.Time{}
+	}
+	if time.Since(a.countedAt) > time.Second {
+		a.counted, a.countedAt = now, time.Now()
 	}
 	return time.Since(a.since)
+}
+
+// bytesMoved adds up rchar and wchar of proc_pid_io(5).
+func bytesMoved(pid int) int {
+	var read, written int
+	text, _ := os.ReadFile(proc.Path(pid, "io")) // One that does not show them is judged by its time.
+	_, _ = fmt.Sscanf(string(text), "rchar: %d\nwchar: %d", &read, &written)
+	return read + written
 }
 
 // processorTicks adds up utime and stime of proc_pid_stat(5).
 func processorTicks(pid int) int {
 	const user, system = 11, 12
 	text, _ := os.ReadFile(proc.Path(pid, "stat")) // It may have exited.
-	fields := strings.Fields(string(text[strings.LastIndexByte(string(text), ')')+1:]))
+	fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
 	if len(fields) <= system {
 		return 0
 	}
@@ -56,4 +75,18 @@ func catchesSIGTERM(process proc.Process) bool {
 	mask, _, _ := strings.Cut(rest, "\n")
 	caught, _ := strconv.ParseUint(mask, 16, 64)
 	return caught&(1<<(unix.SIGTERM-1)) != 0
+}
+
+// waitsForLock says whether a thread of the process is blocked on a file lock.
+func waitsForLock(process proc.Process) bool {
+	threads, _ := filepath.Glob(proc.Path(process.PID, "task/*/wchan")) // The pattern is valid.
+	for _, thread := range threads {
+		function, _ := os.ReadFile(thread) // It may have exited.
+		for _, name := range []string{"lock_inode_wait", "lock_file_wait", "fcntl_setlk"} {
+			if bytes.Contains(function, []byte(name)) {
+				return true
+			}
+		}
+	}
+	return false
 }

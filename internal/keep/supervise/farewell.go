@@ -27,7 +27,7 @@ const (
 // One that saves at its exit may be rewriting an archive, which any signal could leave in pieces,
 // and it may sleep or compute for long meanwhile. libfuse has removed its handlers by then, so
 // SIGTERM would be as fatal as SIGKILL. Such a daemon is left alone until the deadline, unless
-// it has a handler and seems to be waiting for nothing but the signal.
+// it has a handler and seems to be waiting for nothing but the signal, or it is stuck on a lock.
 type Farewell struct {
 	// SavesAtExit is that of the daemon's relay.Traits.
 	SavesAtExit bool
@@ -64,10 +64,11 @@ func (f Farewell) Wait() (inTime bool) {
 		if f.SavesAtExit {
 			now.waited = min(now.waited, watch.idleFor(left))
 			now.catches = !slices.ContainsFunc(servers, func(p proc.Process) bool { return !catchesSIGTERM(p) })
+			now.locked = now.waited > HungAfter && slices.ContainsFunc(servers, waitsForLock)
 		}
 		switch now.signal() {
 		case unix.SIGKILL:
-			return true
+			return !now.locked
 		case unix.SIGTERM:
 			step, terminated = Now(), true
 			if len(servers) > 0 {
@@ -87,6 +88,9 @@ type exitSoFar struct {
 	saves, closed, terminated bool
 	// serverLeft says that the process which served is still there, and catches that it handles SIGTERM.
 	serverLeft, catches bool
+	// locked says that it is still serving a caller's wait for a lock. That keeps it from getting to
+	// its save, and the request that would release the lock can no longer come.
+	locked bool
 	// waited runs from the last step. For a daemon that saves, any work of its own is a step.
 	waited time.Duration
 }
@@ -104,7 +108,9 @@ func (e exitSoFar) signal() unix.Signal {
 		return after(exitGrace, unix.SIGTERM)
 	case !e.saves:
 		return after(HungAfter, unix.SIGKILL)
-	case !e.serverLeft && e.terminated:
+	case e.closed && e.locked && !e.terminated:
+		return after(HungAfter, unix.SIGTERM)
+	case (!e.serverLeft || e.locked) && e.terminated:
 		return after(HungAfter, unix.SIGKILL)
 	case !e.serverLeft:
 		return after(restIdleLimit, unix.SIGTERM)

@@ -21,6 +21,7 @@ func TestSignalsOfAFarewell(t *testing.T) {
 		"saving in DESTROY":            {exitSoFar{saves: true, serverLeft: true, catches: true, waited: time.Hour}, 0},
 		"waiting for the signal":       {exitSoFar{saves: true, closed: true, serverLeft: true, catches: true, waited: 2 * time.Minute}, unix.SIGTERM},
 		"saving after the signal":      {exitSoFar{saves: true, closed: true, serverLeft: true, catches: true, terminated: true, waited: time.Hour}, 0},
+		"stuck on a caller's lock":     {exitSoFar{saves: true, closed: true, serverLeft: true, locked: true, waited: 6 * time.Second}, unix.SIGTERM},
 		"a script that sleeps a while": {exitSoFar{saves: true, closed: true, waited: 10 * time.Second}, 0},
 		"a helper that stays":          {exitSoFar{saves: true, closed: true, waited: 20 * time.Second}, unix.SIGTERM},
 		"a helper that will not go":    {exitSoFar{saves: true, closed: true, terminated: true, waited: 6 * time.Second}, unix.SIGKILL},
