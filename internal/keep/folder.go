@@ -44,9 +44,6 @@ func folderName(mountpoint string) string {
 
 func (f folder) path(name string) string { return filepath.Join(string(f), name) }
 
-// newMountID returns a name that sorts by time.
-func newMountID() string { return time.Now().UTC().Format("20060102T150405.000Z") }
-
 // rescue is the mount's relay.Config.Rescue. It lies beside the folder, which it outlives.
 func (f folder) rescue(mountID string) string { return string(f) + ".rescue-" + mountID }
 

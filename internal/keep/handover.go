@@ -1,6 +1,8 @@
 package keep
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,9 +28,6 @@ type handover struct {
 	Env        []verbatim `json:"env"`
 	Foreground proc.ID    `json:"foreground"`
 
-	// ID tells this mount from others at the same mount point.
-	ID string `json:"id,omitempty"`
-
 	// Mount is nil until the first daemon has asked for one.
 	Mount *mounted `json:"mount,omitempty"`
 	// Established says that the mount has served. Until then a failing daemon ends it.
@@ -52,6 +51,13 @@ type handover struct {
 	EndBy supervise.Instant `json:"endBy,omitempty"`
 	// Loss is the relay's account of writes that it lost while draining.
 	Loss string `json:"loss,omitempty"`
+}
+
+// mountID tells this mount from others at the same mount point. It is derived rather than handed
+// over, since a holder of an earlier release would drop it.
+func (h handover) mountID(boot string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %d", boot, h.Foreground.PID, h.Foreground.Start))
+	return hex.EncodeToString(sum[:6])
 }
 
 // mounted describes the real mount.

@@ -97,7 +97,7 @@ type holder struct {
 	departed *daemonRun
 	// leaving is the last daemon, while it is left to exit in its own time.
 	leaving *daemonRun
-	// cutShort says that the last one to be left so had to be killed.
+	// cutShort says that the last one to be left so had to be killed, until another serves.
 	cutShort bool
 	// checkpoint is the last one, until another daemon serves.
 	checkpoint *supervise.Checkpoint
@@ -129,9 +129,8 @@ func runHolder(string) error {
 	}
 	log, sink := supervise.NewLog(os.Stderr)
 	defer sink.Flush()
-	hand.ID = cmp.Or(hand.ID, newMountID())
 	h := &holder{
-		log: log, sink: sink, id: hand.ID, parent: parent, hand: hand, files: files,
+		log: log, sink: sink, parent: parent, hand: hand, files: files,
 		mountpoint: hand.Mountpoint, folder: hand.Folder, settings: hand.Settings,
 		turn: make(chan struct{}, 1), ended: make(chan struct{}), changed: make(chan struct{}),
 		onTrial: first.Kind == orderTry, relayDue: true, daemonDue: true,
@@ -146,6 +145,7 @@ func runHolder(string) error {
 func (h *holder) prepare() error {
 	var failures [4]error
 	h.boot, failures[0] = proc.BootID()
+	h.id = h.hand.mountID(h.boot)
 	h.output, failures[1] = supervise.NewOutput(h.hand.Daemon.name(), h.sink, !h.hand.Established)
 	h.reaper, failures[2] = proc.NewReaper(func(exit proc.Exit) { h.update(func() { h.childExited(exit) }) })
 	h.control.listener, failures[3] = adoptListener(h.files.listener)

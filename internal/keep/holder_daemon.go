@@ -274,7 +274,8 @@ func (h *holder) daemonServes() {
 	} else {
 		h.log.Info("serving", "mountpoint", h.mountpoint, "daemon", h.hand.Daemon.name(), "pid", run.process.PID)
 	}
-	h.hand.Established, h.hand.DownSince, h.onTrial, h.checkpoint = true, 0, false, nil
+	h.hand.Established, h.hand.DownSince, h.onTrial = true, 0, false
+	h.checkpoint, h.cutShort = nil, false
 }
 
 // daemonProcessExited handles the exit of any child but the relay.

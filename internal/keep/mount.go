@@ -96,7 +96,7 @@ func plan(config Config) (handover, error) {
 	}
 	f, err := chooseFolder(config.StateDir, mountpoint)
 	return handover{
-		Version: handoverVersion, ID: newMountID(), Mountpoint: mountpoint, Folder: f, Settings: config.Settings,
+		Version: handoverVersion, Mountpoint: mountpoint, Folder: f, Settings: config.Settings,
 		Daemon: daemon, Env: daemonEnvironment(daemons.Environment()), Foreground: self.ID,
 	}, err
 }
