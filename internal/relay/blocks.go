@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/relay/history"
 	"github.com/belay-storage/belay/internal/relay/state"
 	"github.com/belay-storage/belay/internal/relay/wire"
 )
@@ -155,4 +156,53 @@ func (t *task) blank(n state.NodeRef, h state.HandleRef, offset, fileSize uint64
 		return err
 	}
 	return resize(size)
+}
+
+// fileOf returns a bound handle as package history uses it.
+func (t *task) fileOf(n state.NodeRef, h state.HandleRef) history.File {
+	handle := t.st.Handles.At(h)
+	file := &daemonFile{task: t, node: t.st.DaemonID(n), handle: handle.DaemonID, flags: handle.OpenFlags & unix.O_ACCMODE}
+	if t.s.Traits.BlockSize == 0 {
+		return file
+	}
+	return blockFile{file, n, h}
+}
+
+// blockFile blanks the torn blocks that it meets. It is used only where the journal can rebuild them.
+type blockFile struct {
+	*daemonFile
+	n state.NodeRef
+	h state.HandleRef
+}
+
+func (f blockFile) Read(b []byte, offset uint64) (int, error) {
+	size, err := f.daemonFile.Read(b, offset)
+	if !errors.Is(err, unix.EIO) {
+		return size, err
+	}
+	blockSize := uint64(f.s.Traits.BlockSize)
+	for block := offset / blockSize; block*blockSize < offset+uint64(len(b)); block++ {
+		if _, err = f.readBlock(f.n, f.h, block); errors.Is(err, unix.EIO) {
+			var attr history.Attr
+			if attr, err = f.daemon().Stat(history.Node(f.node)); err == nil {
+				err = f.blank(f.n, f.h, block*blockSize, attr.Size)
+			}
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	return f.daemonFile.Read(b, offset)
+}
+
+func (f blockFile) Write(b []byte, offset uint64) error {
+	e := effect{content: true, size: offset + uint64(len(b)), bytes: uint64(len(b))}
+	_, err := f.mending(f.n, f.h, e, func() ([]byte, error) { return nil, f.daemonFile.Write(b, offset) })
+	return err
+}
+
+func (f blockFile) Truncate(size uint64) error {
+	e := effect{content: true, size: size, truncates: true}
+	_, err := f.mending(f.n, f.h, e, func() ([]byte, error) { return nil, f.daemonFile.Truncate(size) })
+	return err
 }

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -107,20 +108,20 @@ func (t *task) awaitTurn(n state.NodeRef, e effect) (release func(), err error) 
 	return t.excludeOtherLinks(n, e)
 }
 
-// alter serves WRITE, SETATTR and FALLOCATE. Each has the same result when repeated,
-// since a handle that may repeat a write is opened again without O_APPEND.
+// alter serves WRITE, SETATTR and FALLOCATE. Each has the same result when repeated, but for an append.
 func (t *task) alter(n state.NodeRef, h state.HandleRef) error {
 	q := t.req
 	release, err := t.awaitTurn(n, effectOf(&q.message))
 	defer release()
+	var landed bool
 	if err == nil {
-		err = t.placeAppend(n, h)
+		landed, err = t.placeAppend(n, h)
 	}
 	if err != nil {
 		return err
 	}
 	e := effectOf(&q.message)
-	fixed, rest := t.translated(h)
+	named := h
 	if h == 0 {
 		if h, err = t.borrowHandle(n, e); err != nil {
 			return err
@@ -128,22 +129,32 @@ func (t *task) alter(n state.NodeRef, h state.HandleRef) error {
 		defer t.returnHandle(h)
 	}
 	t.makeRoom(e.bytes)
+	_, change := t.doubtfulContent(q)
+	if err := cmp.Or(t.syncForRoom(n, e.bytes), t.noteBytes(n, h, change)); err != nil {
+		return err
+	}
 	t.beginChange(n, e)
-	body, err := t.applyChange(n, h, e, fixed, rest)
+	body := wire.Encode(wire.SizeOut{Size: uint32(e.bytes)})
+	if !landed {
+		body, err = t.applyChange(n, h, named, e)
+	}
 	t.endChange(n)
 	if err != nil {
 		return err
 	}
 	entry := t.st.Message(q.ref)
 	if q.Op == wire.OpWrite && wire.Count(q.Op, body) < e.bytes {
+		_, rest := q.Split()
 		in := wire.Get[wire.IOIn](q.Body)
 		in.Size = uint32(wire.Count(q.Op, body))
 		e.size, e.bytes = in.Offset+uint64(in.Size), uint64(in.Size)
 		entry = synthetic(q.Op, q.Caller, wire.Bytes(&in), rest[:in.Size])
 	}
 	t.record(n, h, entry, e)
+	t.shortenJournal(n, h)
 	if q.Op == wire.OpSetattr {
 		out := wire.Get[wire.AttrOut](body)
+		t.rememberAttributes(n, wire.Get[wire.SetattrIn](q.Body), out.Attr)
 		out.Attr = t.present(n, out.Attr)
 		wire.Put(body, out)
 	}
@@ -151,8 +162,24 @@ func (t *task) alter(n state.NodeRef, h state.HandleRef) error {
 	return nil
 }
 
-func (t *task) applyChange(n state.NodeRef, h state.HandleRef, e effect, fixed, rest []byte) ([]byte, error) {
-	send := func() ([]byte, error) { return t.apply(n, fixed, rest) }
+// applyChange sends the task's change with the handle that it names. The journal's is h.
+func (t *task) applyChange(n state.NodeRef, h, named state.HandleRef, e effect) ([]byte, error) {
+	send := func() ([]byte, error) {
+		fixed, rest := t.translated(named)
+		return t.apply(n, fixed, rest)
+	}
+	if t.req.Op == wire.OpWrite {
+		t.s.writing++
+		defer func() { t.s.writing-- }()
+		if t.s.reopened[h] && t.keepsHistory() {
+			delete(t.s.reopened, h)
+			if body, err := send(); err == nil {
+				return body, nil
+			} else if err := t.restream(n, h, err); err != nil {
+				return nil, err
+			}
+		}
+	}
 	if !e.content || t.s.Traits.BlockSize == 0 {
 		return send()
 	}
@@ -180,6 +207,9 @@ func (t *task) alterXattr(n state.NodeRef) error {
 	if err != nil {
 		return err
 	}
+	if err := t.noteXattr(n, name); err != nil {
+		return err
+	}
 	repeated := q.Phase == state.Sent
 	if !repeated && (creates || q.Op == wire.OpRemovexattr) {
 		_, err := t.call(wire.OpGetxattr, t.st.DaemonID(n), wire.Encode(wire.SizeOut{}, name), nil)
@@ -197,6 +227,7 @@ func (t *task) alterXattr(n state.NodeRef) error {
 		return err
 	}
 	t.record(n, 0, t.st.Message(q.ref), effect{})
+	t.rememberXattr(n, name)
 	t.answer(nil)
 	return nil
 }
@@ -222,6 +253,10 @@ func (t *task) copyRange(from state.NodeRef, source state.HandleRef) error {
 	if err != nil {
 		return err
 	}
+	_, change := t.doubtfulContent(q)
+	if err := t.noteBytes(to, q.otherHandle, change); err != nil {
+		return err
+	}
 	defer t.endChange(t.beginChange(to, e))
 	in.Handle, in.ToNode, in.ToHandle = t.st.Handles.At(source).DaemonID, t.st.DaemonID(to), t.st.Handles.At(q.otherHandle).DaemonID
 	body, err := t.apply(from, wire.Bytes(&in), nil)
@@ -240,7 +275,7 @@ func (t *task) copyRange(from state.NodeRef, source state.HandleRef) error {
 func (t *task) recordCopy(from, to state.NodeRef, in wire.CopyIn) error {
 	h := t.req.otherHandle
 	f := t.st.Handles.At(h).File
-	for in.Length > 0 && t.st.Files.At(f).Flags&state.Unprotected == 0 {
+	for in.Length > 0 && t.s.Traits.Durability != DurableAtOnce && t.st.Files.At(f).Flags&state.Unprotected == 0 {
 		read := wire.IOIn{Handle: in.Handle, Offset: in.Offset, Size: uint32(min(in.Length, uint64(t.st.Mount.Agreed.MaxWrite)))}
 		data, err := t.call(wire.OpRead, t.st.DaemonID(from), wire.Bytes(&read), nil)
 		if errors.Is(err, errSevered) {
@@ -250,6 +285,9 @@ func (t *task) recordCopy(from, to state.NodeRef, in wire.CopyIn) error {
 		}
 		size := uint64(len(data))
 		write := synthetic(wire.OpWrite, t.who, wire.Encode(wire.IOIn{Offset: in.ToOffset, Size: uint32(size)}), data)
+		if err := t.syncForRoom(to, size); err != nil {
+			return err
+		}
 		t.record(to, h, write, effect{content: true, size: in.ToOffset + size, bytes: size})
 		in.Offset, in.ToOffset, in.Length = in.Offset+size, in.ToOffset+size, in.Length-size
 	}

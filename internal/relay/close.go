@@ -39,6 +39,9 @@ func (t *task) flush(n state.NodeRef, h state.HandleRef) error {
 		return unix.EIO
 	}
 	if err == nil {
+		err = t.s.syncer.takeFailure(h)
+	}
+	if err == nil {
 		t.answerAsIs(nil)
 	}
 	return err
@@ -70,8 +73,8 @@ func (t *task) close(h state.HandleRef) error {
 	n := t.st.Files.At(handle.File).Node
 	t.pin(n)
 	t.who = handle.Opener
-	for t.inUse(h) {
-		if err := t.sleep(); err != nil {
+	for t.inUse(h) || t.awaited(h) {
+		if err := t.pauseBriefly(); err != nil {
 			return err
 		}
 	}
@@ -82,9 +85,19 @@ func (t *task) close(h state.HandleRef) error {
 }
 
 // inUse reports whether the daemon is still serving a caller that has left.
-func (r *Relay) inUse(h state.HandleRef) bool {
-	for _, q := range r.requests {
-		if q.active && (q.handle == h || q.otherHandle == h) {
+func (t *task) inUse(h state.HandleRef) bool {
+	for _, q := range t.requests {
+		if q.active && !q.awaitsRoom && (q.handle == h || q.otherHandle == h) {
+			return true
+		}
+	}
+	return t.s.syncer.handles[h] > 0
+}
+
+// awaited reports whether a request that waits for room will use a handle.
+func (t *task) awaited(h state.HandleRef) bool {
+	for _, q := range t.requests {
+		if q.awaitsRoom && q.handle == h {
 			return true
 		}
 	}
@@ -101,13 +114,18 @@ func (t *task) closeLatched(n state.NodeRef, h state.HandleRef) error {
 		return err
 	}
 	if t.handleBound(h) {
-		if handle.Flags&(state.Pending|state.Unflushed) == state.Pending|state.Unflushed {
+		err := t.s.syncer.takeFailure(h)
+		if handle.Flags&state.Unflushed != 0 && (handle.Flags&state.Pending != 0 || !t.journals()) && err == nil {
 			// Mapped pages are written after the close that flushed the rest.
-			if err := t.flushHandle(n, h); errors.Is(err, errSevered) {
-				return err
-			} else if err != nil {
-				t.lose(f, "the daemon could not store it at its last close: "+err.Error())
-			}
+			err = t.flushHandle(n, h)
+		}
+		if errors.Is(err, errSevered) {
+			return err
+		} else if err != nil && !t.keepsHistory() {
+			t.lose(f, "the daemon could not store it at its last close: "+err.Error())
+		}
+		if handle.Writable() && t.keepsHistory() {
+			t.syncLater(n)
 		}
 		if err := t.releaseHandle(n, h); err != nil {
 			return err
@@ -122,6 +140,8 @@ func (t *task) closeLatched(n state.NodeRef, h state.HandleRef) error {
 	}
 	delete(t.s.closing, h)
 	delete(t.s.listings, h)
+	delete(t.s.takenOver, h)
+	delete(t.s.appendedAlone, h)
 	t.st.RemoveHandle(h)
 	t.trim(f)
 	return nil
@@ -164,6 +184,10 @@ func (t *task) flushHandle(n state.NodeRef, h state.HandleRef) error {
 // releaseHandle ends a handle in the daemon. It fails only if the daemon dies.
 func (t *task) releaseHandle(n state.NodeRef, h state.HandleRef) error {
 	handle := t.st.Handles.At(h)
+	if err := t.closeReader(n, h); err != nil {
+		return err
+	}
+	delete(t.s.reopened, h)
 	if handle.Flags&state.Implicit == 0 {
 		op, in := wire.OpRelease, handle.Release
 		if t.st.Nodes.At(n).IsDir() {
@@ -208,6 +232,7 @@ func (t *task) retire(n state.NodeRef) error {
 		}
 	}
 	delete(t.s.coverage, n)
+	delete(t.s.guards, n)
 	t.st.RemoveFile(f)
 	return nil
 }

@@ -28,7 +28,7 @@ const (
 
 func (r *Relay) checkDeadlines() {
 	r.checkHang()
-	if down := time.Duration(r.st.Mount.DownSince); down != 0 && !r.gaveUp && r.st.Mount.Greeted && r.now-down >= r.config.GiveUp {
+	if down := time.Duration(r.st.Mount.DownSince); down != 0 && !r.gaveUp && r.st.Mount.Greeted && r.now-down >= r.config.GiveUp && int64(r.now) >= r.st.Mount.SavingUntil {
 		r.gaveUp = true
 		r.config.Log.Error("the daemon is not back in time; calls fail with EIO until it is", "giveUp", r.config.GiveUp)
 	}
@@ -73,7 +73,7 @@ func (r *Relay) disrupt(q *request) {
 		r.refuse(q, unix.EIO)
 		return
 	}
-	if q.Op == wire.OpSetlkw || q.Op == wire.OpInit {
+	if q.Op == wire.OpSetlkw || q.Op == wire.OpInit || r.checkpoint.dismissedAt != 0 {
 		return
 	}
 	record := r.st.Requests.Edit(q.ref)

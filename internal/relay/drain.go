@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
@@ -31,7 +30,11 @@ func (r *Relay) continueDrain() {
 		}
 		r.scheduler.run()
 	}
-	unfinished := false
+	if r.serving() && r.scheduler.busy == 0 && r.unproven() {
+		r.beginCheckpoint(true)
+		r.scheduler.run()
+	}
+	unfinished := r.unproven()
 	for f := range r.st.Files.All() {
 		flags := r.st.Files.At(f).Flags
 		if settled(r.st.Files.At(f)) {
@@ -63,8 +66,10 @@ func (r *Relay) dismiss() {
 		return
 	}
 	r.spawn(func(t *task) {
-		if _, err := t.call(wire.OpDestroy, 0, nil, nil); !errors.Is(err, errSevered) {
-			r.sever("")
+		for t.checkpoint.preparing && t.sleep() == nil { //nolint:revive // it gives way, or dismisses the daemon itself
+		}
+		if t.takeLeave() == nil {
+			t.destroy()
 		}
 	})
 }

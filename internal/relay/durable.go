@@ -7,15 +7,20 @@ import (
 
 	"github.com/belay-storage/belay/internal/relay/shm"
 	"github.com/belay-storage/belay/internal/relay/state"
-	"github.com/belay-storage/belay/internal/relay/wire"
 )
 
 // fsync serves FSYNC.
 func (t *task) fsync(n state.NodeRef, h state.HandleRef) error {
+	if err := t.s.syncer.takeFailure(h); err != nil {
+		return err
+	}
 	before := t.st.Files.At(t.st.Handles.At(h).File).Tail
 	fixed, rest := t.translated(h)
 	// After ENOSYS the kernel would stop sending FSYNC, and it could not report a loss.
 	if _, err := t.pass(n, fixed, rest); err == nil {
+		if err := t.s.syncer.takeFailure(h); err != nil {
+			return err
+		}
 		t.synced(h, before)
 	} else if !errors.Is(err, unix.ENOSYS) {
 		return err
@@ -48,11 +53,9 @@ func (t *task) store(n state.NodeRef) error {
 	}
 	for h, handle := range t.st.HandlesOf(f) {
 		if handle.Flags&state.Pending != 0 && t.handleBound(h) {
-			before := t.st.Files.At(f).Tail
-			if _, err := t.call(wire.OpFsync, t.st.DaemonID(n), wire.Encode(wire.FsyncIn{Handle: handle.DaemonID}), nil); err != nil {
+			if err := t.syncHandle(n, h); err != nil {
 				return err
 			}
-			t.synced(h, before)
 		}
 	}
 	t.trim(f)

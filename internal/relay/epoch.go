@@ -9,7 +9,9 @@ import (
 )
 
 // serving reports whether requests go to a daemon as they arrive.
-func (r *Relay) serving() bool { return r.session != nil && r.session.ready && r.pause == notAsked }
+func (r *Relay) serving() bool {
+	return r.session != nil && r.session.ready && r.pause == notAsked && !r.checkpoint.holding
+}
 
 // startEpoch begins recovery once there is a daemon, and the kernel has said INIT.
 func (r *Relay) startEpoch() {
@@ -48,6 +50,9 @@ func (t *task) recover() error {
 		return err
 	}
 	t.noteDoubtfulChanges()
+	if err := t.reconcile(); err != nil {
+		return err
+	}
 	if err := t.settleAll(); err != nil {
 		return err
 	}
@@ -63,7 +68,12 @@ func (t *task) recover() error {
 	if t.s.severed {
 		return errSevered
 	}
-	t.s.ready, t.s.readyAt = true, t.now
+	t.importJournals()
+	t.s.ready, t.s.readyAt, t.diedAt = true, t.now, 0
+	t.checkpointServed()
+	if len(t.config.Leftovers) > 0 {
+		t.spawn((*task).clearLeftovers)
+	}
 	t.serveBacklog()
 	t.wakePollers()
 	t.emit(Event{Kind: EventServing, Run: t.s.Run})
@@ -111,21 +121,11 @@ func (r *Relay) markDown() {
 
 // checkProgress reports a pause or a drain once it is complete.
 func (r *Relay) checkProgress() {
-	if r.pause == underWay && r.scheduler.busy == r.blockedOnLocks() {
+	if r.pause == underWay && r.scheduler.busy == r.idleTasks() {
 		r.pause = reached
 		r.emit(Event{Kind: EventPaused})
 	}
 	if r.drain == underWay {
 		r.continueDrain()
 	}
-}
-
-func (r *Relay) blockedOnLocks() int {
-	blocked := 0
-	for _, q := range r.requests {
-		if q.active && q.Op == wire.OpSetlkw {
-			blocked++
-		}
-	}
-	return blocked
 }

@@ -117,6 +117,9 @@ func (t *task) move(n state.NodeRef, from, to state.Place) error {
 	if err := errors.Join(t.bind(from.Parent), t.bind(to.Parent)); err != nil {
 		return err
 	}
+	if err := t.noteBeforeAt(from); err != nil {
+		return err
+	}
 	t.st.Flag(n, 0, state.KnowsCtime)
 	t.touch(n)
 	shm.Set(t.st.Arena, &t.req.Move, state.Move{Node: n, From: t.st.AddLink(from, 0), To: t.st.AddLink(to, 0)})
@@ -139,6 +142,7 @@ func (t *task) moved() {
 	t.pin(to.Parent)
 	t.endMove(q)
 	t.renamed(from, to, false)
+	t.risk.changed = true
 	f := t.st.Nodes.At(n).File
 	switch wasHidden, isHidden := strings.HasPrefix(from.Name, t.prefix), strings.HasPrefix(to.Name, t.prefix); {
 	case f == 0, wasHidden == isHidden:
@@ -180,6 +184,9 @@ func (t *task) removeHidden(n state.NodeRef) error {
 		err = t.bind(p.Parent)
 	}
 	if err == nil {
+		err = t.noteBeforeAt(p)
+	}
+	if err == nil {
 		_, err = t.insist(wire.OpUnlink, p.Parent, wire.AppendNames(nil, p.Name))
 	}
 	if errors.Is(err, errSevered) {
@@ -187,6 +194,7 @@ func (t *task) removeHidden(n state.NodeRef) error {
 	} else if err != nil && !gone(err) {
 		t.config.Log.Warn("cannot remove a deleted file from the store", "file", t.st.Path(n), "error", err)
 	}
-	t.dropName(p)
+	t.removed(p)
+	t.risk.changed = true
 	return nil
 }

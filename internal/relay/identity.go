@@ -27,6 +27,8 @@ type evidence struct {
 	node   state.Node
 	file   *state.File // nil unless the node is open
 	traits Traits
+	// appended says that it is open for appending, as a log that others append to would be.
+	appended bool
 	// born and outage are the wall-clock times at which the mount was made, and at
 	// which it last lost its daemon.
 	born, outage int64
@@ -40,7 +42,13 @@ func (e evidence) stable() bool { return e.traits.StableInodes && e.node.Flags&s
 // an open file: any other is reached by name, and a change to it is no surprise.
 func (e evidence) matches(attr wire.Attr) bool {
 	switch {
-	case fileType(attr) != e.node.Type, e.stable() && attr.Ino != e.node.DaemonIno:
+	case fileType(attr) != e.node.Type:
+		return false
+	case e.node.Flags&state.Vouched != 0:
+		return true
+	case e.node.IsDir():
+		return true // some daemons renumber a folder when it is copied up or renamed
+	case e.stable() && attr.Ino != e.node.DaemonIno:
 		return false
 	case e.file == nil, e.node.Type != unix.S_IFREG:
 		return true
@@ -49,7 +57,7 @@ func (e evidence) matches(attr wire.Attr) bool {
 	case e.file.Flags&(state.Moved|state.Whole) == state.Moved|state.Whole && !e.traits.honoursFsync():
 		return true // the rename may be lost, and the file that it replaces still there
 	}
-	return attr.Size >= e.file.MinSize && attr.Size <= e.file.MaxSize && e.timesMatch(attr)
+	return attr.Size >= e.file.MinSize && (attr.Size <= e.file.MaxSize || e.appended && e.stable()) && e.timesMatch(attr)
 }
 
 func (e evidence) timesMatch(attr wire.Attr) bool {
@@ -63,7 +71,7 @@ func (e evidence) timesMatch(attr wire.Attr) bool {
 		return true
 	case mtime == wholeSeconds(e.node.Mtime), wholeSeconds(mtime) == e.node.Mtime:
 		return true // only one of the two daemons reports fractions
-	case e.traits == Traits{} && stampedSince(e.node.Mtime, e.born) && stampedSince(mtime, e.outage):
+	case e.traits.SavesAtExit() && !e.traits.StableInodes && stampedSince(e.node.Mtime, e.born) && stampedSince(mtime, e.outage):
 		return true // a daemon with no times to report gives the time of day, or of its start
 	default:
 		return e.node.Flags&state.Written != 0 && time.Duration(mtime-e.node.Mtime).Abs() <= storeClockSlack
@@ -84,6 +92,9 @@ func (t *task) recognises(n state.NodeRef, attr wire.Attr) bool {
 	e := evidence{node: *t.st.Nodes.At(n), traits: t.s.Traits, born: t.st.Mount.Born, outage: t.st.Mount.DownWall}
 	if e.node.File != 0 {
 		e.file = t.st.Files.At(e.node.File)
+		for _, handle := range t.st.HandlesOf(e.node.File) {
+			e.appended = e.appended || handle.OpenFlags&unix.O_APPEND != 0
+		}
 	}
 	return e.matches(attr)
 }
@@ -133,7 +144,7 @@ func (t *task) present(n state.NodeRef, attr wire.Attr) wire.Attr {
 // inodeNumber returns the number to show for a new node. That is the daemon's own,
 // unless an earlier daemon gave it to another file that the kernel still knows.
 func (t *task) inodeNumber(daemonIno uint64) uint64 {
-	if t.s.Traits.StableInodes {
+	if t.showsDaemonInos() {
 		return daemonIno
 	}
 	for n := range t.st.ByIno(daemonIno) {
@@ -144,6 +155,10 @@ func (t *task) inodeNumber(daemonIno uint64) uint64 {
 	}
 	return daemonIno
 }
+
+// showsDaemonInos reports whether each node has the daemon's inode number for it. One that was put
+// back keeps its old number, which the daemon may give to another.
+func (t *task) showsDaemonInos() bool { return t.s.Traits.StableInodes && !t.keepsHistory() }
 
 // judgeInodes decides whether a daemon's inode numbers mean anything. One
 // that counts starts at the root, so a large number there, which it gives again

@@ -9,9 +9,11 @@ import (
 	"github.com/belay-storage/belay/internal/relay/wire"
 )
 
-// A file's journal is the requests that changed it since it was last durable, in the
-// order of their answers. Applying them all again gives the same file, whichever of
-// them the store already has. Only a prefix is ever dropped, which keeps that true.
+// For a daemon that Belay knows, each open file has a journal of its own: the requests that changed it
+// since it was last durable, in the order of their answers. Only a prefix is ever dropped.
+
+// journals reports whether changes to files go into their own journals.
+func (t *task) journals() bool { return t.s.Traits.Durability != DurableAtOnce && !t.keepsHistory() }
 
 // record journals a change that the daemon has acknowledged. With no entry, the
 // change is one that cannot be replayed.
@@ -25,11 +27,18 @@ func (t *task) record(n state.NodeRef, h state.HandleRef, entry []byte, e effect
 	if e.truncates && e.size == 0 {
 		t.emptied(n)
 	}
+	t.widen(n, e)
 	f := node.File
-	if f == 0 || node.IsDir() {
+	if f == 0 || node.IsDir() || (st.Files.At(f).Flags&state.Dirty == 0 && !t.journals()) {
+		t.rememberContent(n, entry, e)
+		if f != 0 && e.content && t.s.Traits.Durability == DurableAtOnce && t.s.changing[n] == 0 {
+			shm.Set(st.Arena, &st.Files.At(f).MinSize, min(st.Files.At(f).MaxSize, node.Size))
+		}
+		if h != 0 && e.content {
+			st.FlagHandle(h, state.Unflushed, 0)
+		}
 		return
 	}
-	t.widen(n, e)
 	if h == 0 && e.content {
 		h = t.writerOf(f) // the kernel truncates for O_TRUNC without naming the handle
 	}
@@ -71,11 +80,14 @@ func (t *task) record(n state.NodeRef, h state.HandleRef, entry []byte, e effect
 
 func (t *task) recordCreation(h state.HandleRef, mode uint32) {
 	file := t.st.Files.Edit(t.st.Handles.At(h).File)
+	t.st.Flag(file.Node, state.Written, state.KnowsMtime|state.KnowsCtime)
+	if !t.journals() {
+		return
+	}
 	file.Flags |= state.Dirty | state.Created | state.Whole
 	file.Mode, file.MinSize, file.WrittenAt = mode, 0, time.Now().UnixNano()
 	t.markPending(h, file.Tail)
 	file.Tail.Changes++
-	t.st.Flag(file.Node, state.Written, state.KnowsMtime|state.KnowsCtime)
 }
 
 func (t *task) markPending(h state.HandleRef, at state.Mark) {
@@ -89,28 +101,28 @@ func (t *task) markPending(h state.HandleRef, at state.Mark) {
 
 // keep stores an entry. If it cannot, the earlier ones go too: replayed without it,
 // they could undo what the store has.
-func (t *task) keep(f state.FileRef, entry []byte) {
-	file := t.st.Files.At(f)
+func (r *Relay) keep(f state.FileRef, entry []byte) {
+	file := r.st.Files.At(f)
 	if file.Flags&state.Unprotected != 0 {
 		return
 	}
 	err := errors.New("the daemon would not read back what it copied")
 	if entry != nil {
-		err = t.st.Journal.Append(&file.Journal, entry)
+		err = r.st.Journal.Append(&file.Journal, entry)
 	}
 	if err != nil {
-		t.unprotect(f, err)
+		r.unprotect(f, err)
 	}
 }
 
-func (t *task) unprotect(f state.FileRef, reason error) {
-	file := t.st.Files.At(f)
+func (r *Relay) unprotect(f state.FileRef, reason error) {
+	file := r.st.Files.At(f)
 	if file.Flags&state.Unprotected == 0 {
-		t.st.FlagFile(f, state.Unprotected, 0)
-		t.st.Journal.Trim(&file.Journal, file.Journal.Tail)
-		t.risk.changed = true
-		t.config.Log.Warn("the journal cannot hold a file's writes; they will be lost if the daemon dies before it stores them",
-			"file", t.st.Path(file.Node), "reason", reason)
+		r.st.FlagFile(f, state.Unprotected, 0)
+		r.st.Journal.Trim(&file.Journal, file.Journal.Tail)
+		r.risk.changed = true
+		r.config.Log.Warn("the journal cannot hold a file's writes; they will be lost if the daemon dies before it stores them",
+			"file", r.st.Path(file.Node), "reason", reason)
 	}
 }
 
@@ -148,7 +160,9 @@ func (r *Relay) clean(f state.FileRef) {
 	}
 	if r.session != nil {
 		delete(r.session.coverage, file.Node)
+		delete(r.session.guards, file.Node)
 	}
+	delete(r.replays, f)
 	r.touch(file.Node)
 	r.risk.changed = true
 }
@@ -164,6 +178,9 @@ func (r *Relay) loseAs(path string, f state.FileRef, reason string) {
 		r.st.FlagHandle(h, state.Lost, state.Pending|state.Unflushed)
 	}
 	if file.Flags&state.Hidden == 0 {
+		if plan, _ := r.planReplay(f); plan.content.Written() > 0 {
+			r.rescueContent(path, plan.content, plan.source)
+		}
 		r.markLost(path, reason)
 	} else {
 		r.config.Log.Error("writes to a removed file are lost; its descriptors give EIO", "reason", reason)

@@ -173,7 +173,7 @@ func (t *task) admitListed(p state.Place, entry wire.EntryOut) wire.EntryOut {
 // listedIno returns the inode number that stat would show, where we know it.
 func (t *task) listedIno(dir state.NodeRef, d wire.Dirent) uint64 {
 	n := t.st.Child(state.Place{Parent: dir, Name: d.Name})
-	if n == 0 || d.Ino == wire.UnknownIno || t.s.Traits.StableInodes {
+	if n == 0 || d.Ino == wire.UnknownIno || t.showsDaemonInos() {
 		return d.Ino
 	}
 	return t.st.Nodes.At(n).Ino

@@ -147,18 +147,20 @@ func rawPoll(fds *[pollCount]unix.PollFd, timeout time.Duration) bool {
 
 func (r *Relay) needsTicks() bool {
 	return r.activeAt != 0 || r.risk.changed || len(r.requests) > 0 || r.scheduler.busy > 0 ||
-		(r.st.Mount.DownSince != 0 && !r.gaveUp) || (r.session != nil && (r.session.starved || r.session.lingering))
+		(r.st.Mount.DownSince != 0 && !r.gaveUp) || (r.session != nil && (r.session.starved || r.session.lingering || len(r.session.syncer.changed) > 0 || r.checkpointDue()))
 }
 
 func (r *Relay) tick() {
 	r.checkDeadlines()
 	r.scheduler.wakeSleepers()
 	r.endLingering(false)
+	r.considerCheckpoint(false)
+	r.considerSync()
 	r.reportRisk()
 	if s := r.session; s != nil && s.starved {
 		s.starved = false
 	}
-	if r.activeAt != 0 && r.now-r.activeAt > tidyAfter {
+	if r.activeAt != 0 && r.now-r.activeAt > tidyAfter && !r.usesProbed() {
 		r.activeAt = 0
 		if s := r.session; s != nil {
 			for _, id := range s.probed {
@@ -170,4 +172,9 @@ func (r *Relay) tick() {
 		r.scheduler.retireIdle()
 		debug.FreeOSMemory()
 	}
+}
+
+// usesProbed reports whether a task may be using nodes that only the daemon knows.
+func (r *Relay) usesProbed() bool {
+	return r.session != nil && r.session.started && (!r.session.ready || r.checkpoint.preparing || r.session.dismissed)
 }

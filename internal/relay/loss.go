@@ -266,9 +266,18 @@ func changesStore(msg *message) bool {
 
 // abandon gives up on all that the journal holds.
 func (r *Relay) abandon() {
+	const reason = "the mount ended before the daemon had stored them"
 	for f := range r.st.Files.All() {
 		if file := r.st.Files.At(f); file.Flags&state.Dirty != 0 && !settled(file) {
-			r.lose(f, "the mount ended before the daemon had stored them")
+			r.lose(f, reason)
 		}
+	}
+	if r.history.tree.Size().Changes > r.checkpoint.unstorable {
+		for _, loss := range r.history.tree.Everything(reason) {
+			r.loseFromHistory(loss)
+		}
+	}
+	if r.scheduler.busy == 0 { // a task may be reading it
+		r.dropHistory()
 	}
 }

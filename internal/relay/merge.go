@@ -2,6 +2,7 @@ package relay
 
 import (
 	"errors"
+	"math"
 
 	"golang.org/x/sys/unix"
 
@@ -77,7 +78,16 @@ func (t *task) peek(parent uint64, name string) (wire.EntryOut, error) {
 
 // namesIn lists a directory by the daemon's ID for it, hidden names too.
 func (t *task) namesIn(dir uint64) (names []string, err error) {
-	body, err := t.call(wire.OpOpendir, dir, wire.Encode(wire.OpenIn{Flags: unix.O_DIRECTORY}), nil)
+	entries, err := t.entriesIn(dir, math.MaxInt)
+	for _, d := range entries {
+		names = append(names, d.Name)
+	}
+	return names, err
+}
+
+// entriesIn returns a directory's first entries, up to a limit.
+func (t *task) entriesIn(dir uint64, limit int) (entries []wire.Dirent, err error) {
+	body, err := t.ask(wire.OpOpendir, dir, wire.Encode(wire.OpenIn{Flags: unix.O_DIRECTORY}), nil)
 	in := wire.IOIn{Handle: wire.Get[wire.OpenOut](body).Handle, Size: listingBatch}
 	if err == nil {
 		defer func() { _, _ = t.call(wire.OpReleasedir, dir, wire.Encode(wire.ReleaseIn{Handle: in.Handle}), nil) }()
@@ -91,11 +101,11 @@ func (t *task) namesIn(dir uint64) (names []string, err error) {
 		before := in.Offset
 		_ = wire.EachDirent(body, false, func(d wire.Dirent) { // the reply was checked when it arrived
 			if in.Offset = d.Offset; d.Name != "." && d.Name != ".." {
-				names = append(names, d.Name)
+				entries = append(entries, d)
 			}
 		})
-		if in.Offset == before {
-			return names, nil
+		if in.Offset == before || len(entries) >= limit {
+			return entries[:min(len(entries), limit)], nil
 		}
 	}
 }

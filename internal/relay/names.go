@@ -1,10 +1,12 @@
 package relay
 
 import (
+	"cmp"
 	"errors"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/relay/history"
 	"github.com/belay-storage/belay/internal/relay/shm"
 	"github.com/belay-storage/belay/internal/relay/state"
 	"github.com/belay-storage/belay/internal/relay/wire"
@@ -17,9 +19,9 @@ func (t *task) makeName(parent state.NodeRef) error {
 	defer t.latchAll(nameLatch(place))()
 	fixed, rest := q.Split()
 	var source state.NodeRef
-	var want uint16
-	switch q.Op {
-	case wire.OpLink:
+	var from *state.Place
+	want := madeType(&q.message)
+	if q.Op == wire.OpLink {
 		var err error
 		if source, err = t.node(wire.Get[uint64](fixed)); err != nil {
 			return err
@@ -29,12 +31,13 @@ func (t *task) makeName(parent state.NodeRef) error {
 		}
 		t.st.Flag(source, state.Shared, 0)
 		fixed, want = wire.Encode(t.st.DaemonID(source)), t.st.Nodes.At(source).Type
-	case wire.OpMknod:
-		want = uint16(wire.Get[uint32](fixed) & unix.S_IFMT)
-	case wire.OpMkdir:
-		want = unix.S_IFDIR
-	default:
-		want = unix.S_IFLNK
+		if l := t.st.Nodes.At(source).Link; l != 0 {
+			from = new(t.st.Place(l))
+			t.pin(from.Parent)
+			if err := cmp.Or(t.noteBeforeAt(*from), t.noteSample(*from, place)); err != nil {
+				return err
+			}
+		}
 	}
 	entry, done, err := t.madeAlready(place, want)
 	if err != nil {
@@ -47,17 +50,51 @@ func (t *task) makeName(parent state.NodeRef) error {
 		}
 		entry = wire.Get[wire.EntryOut](body)
 	}
+	if source == 0 {
+		if err := t.checkNotReused(entry); err != nil {
+			return err
+		}
+	}
 	n, err := t.admit(place, entry, made)
 	if err != nil {
 		return err
 	}
 	if source != 0 {
 		t.st.Flag(n, state.Shared, 0)
-	} else if q.Op == wire.OpMkdir {
+		if err := t.rememberLink(source, from, place, entry.Attr); err != nil {
+			return err
+		}
+	} else {
+		t.rememberMade(place, entry.Attr, q.Name2)
+	}
+	if q.Op == wire.OpMkdir {
 		t.st.Flag(n, state.Made, 0)
 	}
 	t.answer(wire.Encode(t.hand(n, entry)))
 	return nil
+}
+
+// madeType returns the type of what a request makes, or zero.
+func madeType(msg *message) uint16 {
+	switch msg.Op {
+	case wire.OpMknod:
+		return uint16(wire.Get[uint32](msg.Body) & unix.S_IFMT)
+	case wire.OpMkdir:
+		return unix.S_IFDIR
+	case wire.OpSymlink:
+		return unix.S_IFLNK
+	case wire.OpCreate:
+		return unix.S_IFREG
+	default:
+		return 0
+	}
+}
+
+// removed makes the tables follow an unlink or an rmdir. The directory must be pinned.
+func (t *task) removed(p state.Place) {
+	t.rememberNames(history.Removed, p)
+	t.removedAt(p)
+	t.dropName(p)
 }
 
 // removeName serves UNLINK and RMDIR.
@@ -75,14 +112,13 @@ func (t *task) removeName(parent state.NodeRef) error {
 	case q.Displaced != 0 && q.Abandoned:
 		return t.putBack(place, unix.EINTR)
 	case t.isPlaceholder(t.st.Child(place)):
-		t.dropName(place)
+		t.removed(place)
 	case q.Displaced == 0:
 		if _, err := t.apply(parent, nil, q.Body); err != nil {
 			return err
 		}
-		t.dropName(place)
+		t.removed(place)
 	}
-	t.removedAt(place)
 	t.answer(nil)
 	return nil
 }
@@ -103,6 +139,12 @@ func (t *task) rename(parent state.NodeRef) error {
 	}
 	release, err := t.secure(from, to)
 	defer release()
+	if err == nil {
+		err = t.noteSample(from, to)
+	}
+	if err == nil && in.Flags&unix.RENAME_EXCHANGE != 0 {
+		err = t.noteSample(to, from)
+	}
 	if err == nil && in.Flags&(unix.RENAME_EXCHANGE|unix.RENAME_NOREPLACE) == 0 {
 		err = t.makeWay(to)
 	}
@@ -152,6 +194,11 @@ func (t *task) secure(places ...state.Place) (release func(), err error) {
 		t.st.Flag(key.node, 0, state.KnowsCtime)
 		t.touch(key.node)
 	}
+	for _, p := range places {
+		if err := t.noteBeforeAt(p); err != nil {
+			return release, err
+		}
+	}
 	return release, nil
 }
 
@@ -181,6 +228,11 @@ func (t *task) bindAllNames(n state.NodeRef) error {
 // renamed makes the tables follow a rename. Both directories must be pinned.
 func (t *task) renamed(from, to state.Place, exchange bool) {
 	t.moveLosses(from, to, exchange)
+	if exchange {
+		t.rememberNames(history.Exchanged, from, to)
+	} else {
+		t.rememberNames(history.Renamed, from, to)
+	}
 	source, target := t.st.Child(from), t.st.Child(to)
 	for _, n := range [...]state.NodeRef{source, target} {
 		if n != 0 {

@@ -78,6 +78,7 @@ func (t *task) rebind(n state.NodeRef, entry wire.EntryOut) bool {
 
 func (t *task) attachNode(n state.NodeRef, entry wire.EntryOut) {
 	t.st.Bind(n, entry.Node)
+	t.st.Flag(n, 0, state.Vouched)
 	shm.Set(t.st.Arena, &t.st.Nodes.At(n).DaemonIno, entry.Attr.Ino)
 	if t.s.Traits.StableInodes {
 		t.st.Flag(n, 0, state.Counted)
@@ -109,13 +110,7 @@ func (t *task) lookUp(p state.Place) (wire.EntryOut, error) {
 // insist makes a call for something that the caller has been granted before, and
 // makes it again as the mount's owner if it is denied now.
 func (t *task) insist(op wire.Op, n state.NodeRef, body []byte) ([]byte, error) {
-	reply, err := t.call(op, t.st.DaemonID(n), body, nil)
-	if caller := t.who; denied(err) && caller.UID != t.owner.UID {
-		t.who = t.owner
-		reply, err = t.call(op, t.st.DaemonID(n), body, nil)
-		t.who = caller
-	}
-	return reply, err
+	return t.ask(op, t.st.DaemonID(n), body, nil)
 }
 
 // probe returns the attributes of what has a name. A reference that no node can take is given back only
@@ -149,9 +144,12 @@ func (t *task) find(parent state.NodeRef) error {
 	}
 	body, err := t.pass(parent, nil, t.req.Body)
 	entry := wire.Get[wire.EntryOut](body)
-	if absent := errors.Is(err, unix.ENOENT) || (err == nil && entry.Node == 0); absent && t.needsPlaceholder(place) {
-		return t.answerWithPlaceholder(place)
-	} else if err != nil {
+	if errors.Is(err, unix.ENOENT) || (err == nil && entry.Node == 0) {
+		if t.sawAbsent(place); t.needsPlaceholder(place) {
+			return t.answerWithPlaceholder(place)
+		}
+	}
+	if err != nil {
 		return err
 	}
 	if entry.Node == 0 {

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/relay/history"
 	"github.com/belay-storage/belay/internal/relay/state"
 	"github.com/belay-storage/belay/internal/relay/wire"
 )
@@ -15,7 +16,7 @@ const onlyOnce = unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC
 
 // open serves OPEN and OPENDIR.
 func (t *task) open(n state.NodeRef) error {
-	truncates := t.req.Op == wire.OpOpen && wire.Get[wire.OpenIn](t.req.Body).Flags&unix.O_TRUNC != 0 && t.agreed(wire.FeatureAtomicTrunc)
+	truncates := t.truncatesOnOpen(&t.req.message)
 	if truncates {
 		release, err := t.awaitTurn(n, emptying())
 		defer release()
@@ -28,6 +29,10 @@ func (t *task) open(n state.NodeRef) error {
 		t.spawnRetire(n) // the last close may have left the file for this open
 	}
 	return err
+}
+
+func (r *Relay) truncatesOnOpen(msg *message) bool {
+	return msg.Op == wire.OpOpen && wire.Get[wire.OpenIn](msg.Body).Flags&unix.O_TRUNC != 0 && r.agreed(wire.FeatureAtomicTrunc)
 }
 
 func (t *task) openLatched(n state.NodeRef, truncates bool) error {
@@ -47,6 +52,9 @@ func (t *task) openLatched(n state.NodeRef, truncates bool) error {
 
 	flags := wire.Get[wire.OpenIn](q.Body).Flags
 	if truncates {
+		if err := t.noteBytes(n, 0, history.Change{Kind: history.Resized}); err != nil {
+			return err
+		}
 		defer t.endChange(t.beginChange(n, emptying()))
 	}
 	body, err := t.pass(n, q.Body, nil)
@@ -59,6 +67,14 @@ func (t *task) openLatched(n state.NodeRef, truncates bool) error {
 		}
 	} else if err != nil {
 		return err
+	}
+	if !truncates && changesStore(&q.message) && t.keepsHistory() && t.s.Traits.StableInodes {
+		// An overlay copies the file up now, which gives it another number.
+		if body, err := t.call(wire.OpGetattr, t.st.DaemonID(n), wire.Encode(wire.GetattrIn{}), nil); errors.Is(err, errSevered) {
+			return err
+		} else if err == nil {
+			t.observe(n, wire.Get[wire.AttrOut](body).Attr)
+		}
 	}
 	h := t.addHandle(n, flags, out.Handle, implicit)
 	if truncates && !implicit {
@@ -96,6 +112,9 @@ func (t *task) create(parent state.NodeRef) error {
 	h := t.addHandle(n, in.Flags, out.Handle, false)
 	if entry.Attr.Size == 0 {
 		t.recordCreation(h, in.Mode&^in.Umask)
+		if q.Op == wire.OpCreate {
+			t.rememberMade(place, entry.Attr, "")
+		}
 	}
 	t.answer(wire.Append(wire.Encode(t.hand(n, entry)), t.handOut(h, out)))
 	return nil
@@ -115,6 +134,9 @@ func (t *task) createOnce(place state.Place, in wire.CreateIn) (n state.NodeRef,
 			return 0, entry, out, err
 		}
 		entry, out = wire.Get[wire.EntryOut](body), wire.Get[wire.OpenOut](body[wire.EntryOutSize:])
+		if err := t.checkNotReused(entry); err != nil {
+			return 0, entry, out, err
+		}
 	}
 	if n, err = t.admit(place, entry, made); err != nil || !done {
 		return n, entry, out, err
@@ -177,6 +199,10 @@ func (t *task) reopen(n state.NodeRef, h state.HandleRef, extra uint32) error {
 	if t.handleBound(h) {
 		return nil
 	}
+	if daemonID, ok := t.s.takenOver[h]; ok {
+		t.bindHandle(h, daemonID, unix.O_WRONLY, false)
+		return nil
+	}
 	handle, caller := t.st.Handles.At(h), t.who
 	t.who = handle.Opener
 	flags := t.reopenFlags(n, h)
@@ -187,21 +213,26 @@ func (t *task) reopen(n state.NodeRef, h state.HandleRef, extra uint32) error {
 		if gone(err) {
 			return unix.ESTALE
 		}
-		return err
+		return t.restream(n, h, err)
 	}
 	t.bindHandle(h, out.Handle, flags, implicit)
+	t.s.reopened[h] = handle.Writable()
 	return nil
 }
 
-// reopenFlags drops O_APPEND if any write may be sent twice, so that it lands where
-// it did the first time.
+// reopenFlags drops O_APPEND if writes may be sent twice to a daemon that stores whole files, so that
+// they land where they did the first time. With any other, an append must stay atomic.
 func (t *task) reopenFlags(n state.NodeRef, h state.HandleRef) uint32 {
 	handle := t.st.Handles.At(h)
 	flags := handle.OpenFlags &^ onlyOnce
-	if t.s.doubtful[n] || t.st.Files.At(handle.File).Flags&state.Dirty != 0 {
+	if t.storesWholeFiles() && (t.s.doubtful[n] || t.st.Files.At(handle.File).Flags&state.Dirty != 0) {
 		flags &^= unix.O_APPEND
 	}
 	return flags
+}
+
+func (t *task) storesWholeFiles() bool {
+	return t.s.Traits.Buffers || t.s.Traits.Durability == DurableAtLastClose
 }
 
 func (t *task) bindHandle(h state.HandleRef, daemonID uint64, flags uint32, implicit bool) {

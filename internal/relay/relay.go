@@ -47,8 +47,16 @@ type Relay struct {
 	notifier  *notifier
 	inbox     []byte // holds the daemon's latest message
 	// mistaken has the inherited files over which a daemon was dropped. Once for each is enough.
-	mistaken []string
-	losses   losses
+	mistaken   []string
+	losses     losses
+	history    memory
+	checkpoint checkpoint
+	access     access
+	// replays has the journals that this outage has begun to replay.
+	replays map[state.FileRef]*replay
+	failing map[failingCall]failures
+	// diedAt is the wall-clock time at which the first daemon of this outage closed its device unasked, or zero.
+	diedAt int64
 	// replacing has the lost paths that a process is about to make anew, with its PID.
 	replacing map[string]uint32
 
@@ -93,13 +101,14 @@ func New(config Config) (*Relay, error) {
 		config: config, st: st, device: device{fd: fd}, prefix: st.HiddenPrefix(),
 		owner:    wire.Caller{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), PID: uint32(os.Getpid())},
 		requests: map[uint64]*request{}, pins: map[state.NodeRef]int{}, replacing: map[string]uint32{},
+		replays: map[state.FileRef]*replay{}, failing: map[failingCall]failures{},
 		inbox: make([]byte, state.BufferSize), clock: newClock(),
 		risk:    riskReport{changed: true},
 		mailbox: mailbox{bell: bell, done: make(chan struct{})},
 	}
 	r.now = r.clock.now()
-	if err := r.loadLosses(); err != nil {
-		return nil, errors.Join(fmt.Errorf("read the mount's losses: %w", err), unix.Close(bell), st.Close())
+	if err := errors.Join(r.loadLosses(), r.loadHistory()); err != nil {
+		return nil, errors.Join(fmt.Errorf("read the mount's history: %w", err), unix.Close(bell), st.Close())
 	}
 	st.Journal.Spilled = func() { r.crash(CrashAfterSpill) }
 	return r, nil
@@ -148,7 +157,12 @@ func (r *Relay) emit(e Event) {
 func (r *Relay) Attach(d Daemon) { r.mailbox.post(func() { r.attach(d) }) }
 
 // Detach drops the current daemon, if there is one.
-func (r *Relay) Detach(reason string) { r.mailbox.post(func() { r.sever(reason) }) }
+func (r *Relay) Detach(reason string) {
+	r.mailbox.post(func() {
+		r.sever(reason)
+		r.endSaving()
+	})
+}
 
 // Pause holds new requests back. EventPaused follows.
 func (r *Relay) Pause() {

@@ -29,6 +29,10 @@ type request struct {
 
 	daemonUnique           uint64 // while the daemon has it in hand
 	interrupted, forwarded bool
+	// doubted says that the journal has a note of what it may have changed.
+	doubted bool
+	// awaitsRoom says that its task waits for a checkpoint.
+	awaitsRoom bool
 }
 
 type message = wire.Request
@@ -201,6 +205,9 @@ func (r *Relay) refuse(q *request, errno syscall.Errno) {
 	if !q.Abandoned && q.changesNames() {
 		r.holdNodes(q)
 	}
+	if !q.changesNames() {
+		r.doubt(q)
+	}
 	shm.Set(r.st.Arena, &q.Abandoned, true)
 	r.tell(q.Unique, errno, nil)
 	if !q.active && !q.unsettled() && q.Displaced == 0 {
@@ -223,6 +230,7 @@ func (r *Relay) holdNodes(q *request) {
 
 func (r *Relay) remove(q *request) {
 	displaced := q.Displaced
+	r.risk.changed = r.risk.changed || displaced != 0
 	r.endMove(q)
 	r.letGo(q)
 	for _, n := range q.Held {

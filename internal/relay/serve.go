@@ -26,7 +26,7 @@ func (t *task) wrapUp(err error) {
 	}
 	switch {
 	case errors.Is(err, errSevered):
-		q.active, q.daemonUnique, q.forwarded = false, 0, false
+		q.active, q.daemonUnique, q.forwarded, q.doubted = false, 0, false, false
 		t.disrupt(q)
 	case err != nil:
 		t.conclude(errnoOf(err), nil)
@@ -57,6 +57,9 @@ func (t *task) dispatch() error {
 		return unix.EIO
 	case q.Op == wire.OpOpen && t.isLost(n) && !t.replaces(wire.Get[wire.OpenIn](q.Body).Flags):
 		return unix.EIO
+	}
+	if err := t.awaitRoom(); err != nil {
+		return err
 	}
 	if err := t.reachFor(n, h, altersContent(&q.message) || q.Op == wire.OpFsync); err != nil {
 		return err

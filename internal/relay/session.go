@@ -31,6 +31,12 @@ type session struct {
 	started, ready, dismissed, severed bool
 	// left says that the daemon closed its end.
 	left bool
+	// checkpointed says that it was dismissed for a checkpoint, and witnessed that its top folder has been listed.
+	checkpointed, witnessed bool
+	errorsRealUntil         time.Duration
+	syncer                  syncer
+	// writing counts the writes that it has in hand.
+	writing int
 
 	latches  map[latchKey]latch
 	changing map[state.NodeRef]int  // changes to a node that the daemon has in hand
@@ -39,6 +45,15 @@ type session struct {
 	closing  map[state.HandleRef]bool
 	listings map[state.HandleRef]*listing
 	coverage map[state.NodeRef]*coverage
+	guards   map[state.NodeRef]*guard
+	readers  map[state.HandleRef]reader
+	replayed tries
+	// takenOver has the daemon's handles that a repair has left open for streams, and reopened the
+	// handles that have taken no write since they were opened again.
+	takenOver map[state.HandleRef]uint64
+	reopened  map[state.HandleRef]bool
+	// appendedAlone says when each handle's file was last seen to have no other appender.
+	appendedAlone map[state.HandleRef]time.Duration
 	// lingering says that some closed file may still have a journal, and crowdedAt
 	// is the tick before which such journals last had to make room.
 	lingering          bool
@@ -72,6 +87,7 @@ func NewSocketPair() (relayEnd, daemonEnd *os.File, err error) {
 func (r *Relay) attach(d Daemon) {
 	r.sever("another daemon took its place")
 	r.scheduler.run()
+	r.endSaving()
 	fd, err := rawDescriptor(d.Socket)
 	if err == nil {
 		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PASSCRED, 1)
@@ -80,7 +96,9 @@ func (r *Relay) attach(d Daemon) {
 		Daemon: d, fd: fd, calls: map[uint64]call{}, latches: map[latchKey]latch{},
 		changing: map[state.NodeRef]int{}, opening: map[state.NodeRef]int{}, doubtful: map[state.NodeRef]bool{},
 		closing: map[state.HandleRef]bool{}, listings: map[state.HandleRef]*listing{},
-		coverage: map[state.NodeRef]*coverage{},
+		coverage: map[state.NodeRef]*coverage{}, guards: map[state.NodeRef]*guard{}, readers: map[state.HandleRef]reader{},
+		takenOver: map[state.HandleRef]uint64{}, reopened: map[state.HandleRef]bool{},
+		appendedAlone: map[state.HandleRef]time.Duration{}, syncer: newSyncer(), replayed: tries{},
 	}
 	if err != nil {
 		r.sever("its socket is unusable: " + err.Error())
@@ -104,9 +122,15 @@ func (r *Relay) sever(reason string) {
 	}
 	clear(s.calls)
 	r.scheduler.wakeSleepers()
-	if s.dismissed {
+	switch {
+	case s.dismissed:
 		r.emit(Event{Kind: EventDismissed, Run: s.Run})
-	} else {
+	case s.checkpointed:
+		r.emit(Event{Kind: EventCheckpoint, Run: s.Run})
+	default:
+		if s.ready && s.left {
+			r.diedAt = time.Now().UnixNano()
+		}
 		r.emit(Event{Kind: EventDaemonLost, Run: s.Run, Reason: reason, Left: s.left})
 	}
 }
@@ -147,7 +171,7 @@ func (t *task) roundTrip(header wire.InHeader, fixed, rest []byte) ([]byte, erro
 	if t.s.severed {
 		return nil, errSevered
 	}
-	return t.reply.Body, errorOf(t.reply.Errno)
+	return t.reply.Body, t.outlive(header, errorOf(t.reply.Errno))
 }
 
 // exchange does what the daemon's socket is ready for.

@@ -145,7 +145,7 @@ func (t *task) settle() error {
 	case to.Parent != 0:
 		t.renamed(from, to, flags&unix.RENAME_EXCHANGE != 0)
 	default:
-		t.dropName(from)
+		t.removed(from)
 	}
 	t.answer(nil)
 	return nil
@@ -168,6 +168,9 @@ func (t *task) hasLeft(p state.Place) (bool, error) {
 // exchanged reports whether two names have swapped files. Both exist either way, so
 // the files themselves must differ in something that we have seen.
 func (t *task) exchanged(a, b state.Place) (bool, error) {
+	if n := t.st.Child(a); n != 0 && t.st.Nodes.At(n).Flags&state.Vouched != 0 {
+		return false, nil // the history has put both where they were
+	}
 	attr, err := t.probe(a)
 	if err != nil {
 		return false, err
@@ -179,7 +182,7 @@ func (t *task) exchanged(a, b state.Place) (bool, error) {
 		}
 		e := evidence{node: *t.st.Nodes.At(n), traits: t.s.Traits}
 		if !e.matches(attr) || e.stable() {
-			return e.matches(attr)
+			return e.matches(attr) && attr.Ino == e.node.DaemonIno
 		}
 		if e.file = (&state.File{MinSize: e.node.Size, MaxSize: e.node.Size}); e.node.File != 0 {
 			e.file = t.st.Files.At(e.node.File)

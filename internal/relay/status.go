@@ -15,8 +15,10 @@ func (r *Relay) status() Status {
 		Nodes: r.st.Nodes.Len(), Handles: r.st.Handles.Len(), Requests: r.st.Requests.Len(),
 	}
 	status.JournalMemoryBytes, status.JournalSpillBytes = r.st.Journal.Usage()
-	for _, file := range status.Files {
-		status.UndurableBytes += file.Bytes
+	size := r.history.tree.Size()
+	status.UndurableBytes, status.UndurableChanges = int64(size.Written), size.Changes-r.checkpoint.unstorable
+	for f := range r.st.Files.All() {
+		status.UndurableBytes += int64(r.st.Files.At(f).Tail.Bytes - r.st.Files.At(f).Head.Bytes)
 	}
 	status.Lost, status.Rescue, status.Damage = slices.Sorted(maps.Keys(r.losses.paths)), r.losses.rescue, r.losses.damage
 	for _, q := range r.requests {
@@ -46,6 +48,16 @@ func (r *Relay) filesAtRisk() []FileStatus {
 			}
 		}
 	}
+	const listed = 1000
+	for _, file := range r.history.tree.Files(listed) {
+		status := FileStatus{Path: file.Path, Bytes: int64(file.Bytes), Protection: Protected}
+		if file.Incomplete {
+			status.Protection = Unprotected
+		}
+		if !r.losses.paths[file.Path] {
+			files = append(files, status)
+		}
+	}
 	for path := range r.losses.paths {
 		files = append(files, FileStatus{Path: path, Protection: Lost})
 	}
@@ -57,6 +69,7 @@ func (r *Relay) filesAtRisk() []FileStatus {
 type riskReport struct {
 	changed, told bool
 	files         []FileStatus
+	hidden        []HiddenFile
 }
 
 func (r *Relay) reportRisk() {
@@ -68,5 +81,9 @@ func (r *Relay) reportRisk() {
 	if r.config.AtRisk != nil && (!same || !r.risk.told) {
 		r.config.AtRisk(slices.Clone(files))
 	}
-	r.risk = riskReport{told: true, files: files}
+	hidden := r.hiddenFiles()
+	if r.config.Hidden != nil && (!slices.Equal(hidden, r.risk.hidden) || !r.risk.told) {
+		r.config.Hidden(slices.Clone(hidden))
+	}
+	r.risk = riskReport{told: true, files: files, hidden: hidden}
 }

@@ -30,6 +30,8 @@ type task struct {
 type scheduler struct {
 	ready, sleeping, idle []*task
 	busy                  int
+	// watchers counts the sleepers that wait for other tasks to end.
+	watchers int
 }
 
 // spawn queues a job for the current daemon.
@@ -55,7 +57,9 @@ func (t *task) work(suspend func(struct{}) bool) {
 		t.unpinAll()
 		t.st.Commit()
 		t.job, t.s, t.req, t.reply = nil, nil, nil, wire.Reply{}
-		t.scheduler.busy--
+		if t.scheduler.busy--; t.scheduler.watchers > 0 {
+			t.scheduler.wakeSleepers()
+		}
 		t.scheduler.idle = append(t.scheduler.idle, t)
 		if !suspend(struct{}{}) {
 			return
@@ -81,22 +85,33 @@ func (t *task) sleep() error {
 	return nil
 }
 
+// pauseBriefly suspends the task until another has ended, or as sleep does.
+func (t *task) pauseBriefly() error {
+	t.scheduler.watchers++
+	defer func() { t.scheduler.watchers-- }()
+	return t.sleep()
+}
+
 // each runs a job for every node, a few at a time, and returns when all are done.
 func (t *task) each(nodes []state.NodeRef, job func(*task, state.NodeRef)) {
-	const width = 16
-	if t.s.severed || len(nodes) == 0 {
-		return
-	}
 	for _, n := range nodes {
 		t.pin(n)
 	}
-	running := min(width, len(nodes))
+	t.together(len(nodes), func(worker *task, i int) { job(worker, nodes[i]) })
+}
+
+// together runs a job for each number below count, a few at a time, and returns when all are done.
+func (t *task) together(count int, job func(*task, int)) {
+	const width = 16
+	if t.s.severed || count == 0 {
+		return
+	}
+	next, running := 0, min(width, count)
 	for range running {
 		t.spawn(func(worker *task) {
-			for len(nodes) > 0 && !worker.s.severed {
-				n := nodes[0]
-				nodes = nodes[1:]
-				job(worker, n)
+			for next < count && !worker.s.severed {
+				next++
+				job(worker, next-1)
 			}
 			if running--; running == 0 {
 				t.scheduler.wake(t)

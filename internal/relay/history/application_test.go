@@ -37,7 +37,7 @@ func (a *application) keep(data []byte) Ref {
 }
 
 func (a *application) conditions() Conditions {
-	return Conditions{Source: func(ref Ref) ([]byte, error) { return a.data[ref-1], nil }, Record: a.record, SparePrefix: ".spare-"}
+	return Conditions{Source: func(ref Ref) ([]byte, error) { return a.data[ref-1], nil }, Record: a.record, SparePrefix: ".spare-", Fresh: true}
 }
 
 func (a *application) see(path string) Node {

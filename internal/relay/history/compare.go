@@ -151,7 +151,7 @@ func (cp *comparison) conclude() (Finding, error) {
 // cannot be checked, which counts against it if strict.
 func (cp *comparison) sumsMatch(strict bool) (bool, error) {
 	for e, remaining := range cp.remaining {
-		if remaining != e.To-e.From {
+		if remaining != e.To-e.From || remaining > LargestSeen {
 			if strict {
 				return false, nil
 			}

@@ -138,6 +138,15 @@ func (c *Content) add(e edit) {
 	}
 }
 
+// Grow makes a file whose size is not known at least so long.
+func (c *Content) Grow(size uint64) { c.size, c.changed = max(c.size, size), true }
+
+// FromStart reports whether the file has nothing of its old bytes left.
+func (c *Content) FromStart() bool { return c.kept == 0 }
+
+// Complete reports whether the journal has the bytes of every write.
+func (c *Content) Complete() bool { return !c.incomplete }
+
 // Whole reports whether the changes alone give all of the file's bytes.
 func (c *Content) Whole() bool { return c.kept == 0 && !c.incomplete }
 

@@ -16,6 +16,8 @@ type Conditions struct {
 	Record func(Change)
 	// SparePrefix starts the names that a repair uses for a moment.
 	SparePrefix string
+	// Fresh says that nothing has been written to this daemon, so that what it shows is stored.
+	Fresh bool
 	// Quick says that the last daemon had its chance to store everything, so that sizes and
 	// samples are proof enough.
 	Quick bool
@@ -362,5 +364,5 @@ func (s *survey) compare(store Store, o *object, at *sighting) (finding Finding,
 		}
 	}
 	stored.Overwrite = s.SoleClient && at.isHomeOf(o) && (alone || !slices.ContainsFunc(at.candidates(), func(other *object) bool { return other.old }))
-	return c.Compare(s.Source, stored, len(o.homes) == 1 && at.isHomeOf(o) && len(at.entries) == 1)
+	return c.Compare(s.Source, stored, s.Fresh && len(o.homes) == 1 && at.isHomeOf(o) && len(at.entries) == 1)
 }

@@ -54,7 +54,7 @@ func (c *Content) Rewrite(source Source, file File, empty bool) error {
 			}
 		}
 	}
-	c.progress.patches++
+	c.progress = progress{patches: c.progress.patches + 1}
 	found.gaps = c.writesFrom(0)
 	return c.fill(source, file, found)
 }
@@ -157,7 +157,7 @@ func (c *Content) fill(source Source, file File, found Finding) error {
 		}
 		run = append(run, data...)
 	}
-	if err := send(); err != nil || found.size >= c.size || c.open {
+	if err := send(); err != nil || found.size >= c.size {
 		return err
 	}
 	return file.Truncate(c.size)

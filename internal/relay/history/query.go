@@ -9,14 +9,19 @@ import (
 type Size struct {
 	// Entries counts all that was applied, and Changes the part that applications did.
 	Entries, Changes, Objects int
+	// Incomplete counts the files with bytes that the journal had no room for.
+	Incomplete int
 	// Written counts the bytes of the writes.
 	Written uint64
 }
 
 // Size returns the history's size.
 func (t *Tree) Size() Size {
-	return Size{Entries: t.entries, Changes: t.changes, Objects: len(t.objects), Written: t.written}
+	return Size{Entries: t.entries, Changes: t.changes, Objects: len(t.objects), Incomplete: len(t.incomplete), Written: t.written}
 }
+
+// Witnessed reports whether the history has had its Listed.
+func (t *Tree) Witnessed() bool { return len(t.witnesses) > 0 }
 
 // Knows reports whether a path needs no Seen before it changes.
 func (t *Tree) Knows(path string) bool {
@@ -134,6 +139,8 @@ type Loss struct {
 	Reason string
 	// Err is the daemon's answer, if one was the cause. Another try may then succeed.
 	Err error
+	// ByAnother says that another client's later change would explain it.
+	ByAnother bool
 	// Content is nil unless there are bytes to rescue.
 	Content *Content
 }

@@ -29,6 +29,12 @@ type Report struct {
 // Changed reports whether the repair changed the store.
 func (r *Report) Changed() bool { return len(r.Repaired) > 0 || len(r.Folders) > 0 || r.Fields != 0 }
 
+// Add takes in the report of a later try, whose losses replace this one's.
+func (r *Report) Add(later Report) {
+	r.Repaired, r.Folders = append(r.Repaired, later.Repaired...), append(r.Folders, later.Folders...)
+	r.Fields, r.Forgot, r.Losses, r.Damage = r.Fields|later.Fields, r.Forgot || later.Forgot, later.Losses, later.Damage
+}
+
 // repair is the work of one call of Repair.
 type repair struct {
 	survey
@@ -92,14 +98,15 @@ func (t *Tree) Forget() {
 func (r *repair) emptied() bool {
 	gone := false
 	for _, o := range r.witnesses {
-		if e := o.trail[0]; o.alive() && !e.changed && !o.doomed && !e.claims() {
+		if e := o.trail[0]; o.alive() && !o.seen && !e.claims() {
 			if r.top.children[e.name] != nil {
 				return false
 			}
 			gone = true
 		}
 	}
-	return gone && (r.SoleClient || !slices.ContainsFunc(r.all, func(at *sighting) bool { return at.parent == r.top }))
+	ours := slices.ContainsFunc(r.root.sortedEntries(), func(e *entry) bool { return e.now != nil && !e.now.doubted && e.claims() })
+	return gone && (r.SoleClient || ours && len(r.top.children) == 0)
 }
 
 func (r *repair) repaired(e *entry, o *object) {
@@ -122,7 +129,7 @@ func (r *repair) lose(e *entry, reason string, cause error) error {
 		reason += ": " + cause.Error()
 	}
 	r.strand(e)
-	for _, loss := range e.appendLosses(nil, Loss{Reason: reason, Err: cause}, cause != nil) {
+	for _, loss := range e.appendLosses(nil, Loss{Reason: reason, Err: cause, ByAnother: cause == nil && reason != noRoomReason}, cause != nil) {
 		if loss.Content != nil || cause != nil || r.find(loss.Path).content != nil && r.find(loss.Path).content.changed {
 			r.Losses = append(r.Losses, loss)
 		} else {
@@ -141,7 +148,10 @@ func (r *repair) strand(e *entry) {
 	}
 }
 
-const strangeReason = "the store has something there that is neither ours nor what was there before"
+const (
+	strangeReason = "the store has something there that is neither ours nor what was there before"
+	noRoomReason  = "the journal had no room for its writes"
+)
 
 // placeAll gives each name in a folder its object, and then does the same for the folders in it.
 func (r *repair) placeAll(folder *object, at *sighting) error {
@@ -227,7 +237,7 @@ func (r *repair) cannotMake(e *entry, folder *sighting) string {
 	case !folder.fresh && folder.children[e.name] == nil && r.byAnother(folder.attr.Mtime, e.folder.writtenAt):
 		return "another client seems to have removed it"
 	case o.content != nil && o.content.incomplete:
-		return "the journal had no room for its writes"
+		return noRoomReason
 	case !o.old, o.content != nil && o.content.changed && o.content.Whole() && r.SoleClient:
 		return ""
 	case o.want.isFolder() && !o.moved() && o.holdsNew():
@@ -387,7 +397,7 @@ func (r *repair) fillAll() error {
 		case err != nil:
 			err = r.lose(at.home, "the daemon would not take its bytes again", err)
 		case at.finding.Verdict == Unproven:
-			err = r.lose(at.home, "the journal had no room for its writes", nil)
+			err = r.lose(at.home, noRoomReason, nil)
 		case at.finding.Verdict == Strange && !o.doomed:
 			err = r.lose(at.home, strangeReason, nil)
 		}

@@ -241,9 +241,9 @@ func (t *Tree) see(c Change) {
 		o = t.oldAt(t.entryAt(c.Path), c.Attr)
 	}
 	switch {
-	case c.Kind == Listed:
+	case c.Kind == Listed && o != t.root:
 		t.witnesses = append(t.witnesses, o)
-	case o.old && !o.seen:
+	case c.Kind == Seen && o.old && !o.seen:
 		o.seen, o.before, o.want, o.by = true, c.Attr, c.Attr, c.By
 		if c.Attr.isFile() {
 			o.content, o.coverage.From = NewContent(c.Attr.Size), c.Attr.Size

@@ -270,9 +270,12 @@ func (s *State) NeedVersion() {
 	shm.Set(s.Arena, &s.preamble.Version, version)
 }
 
+// HiddenStart starts the name of a file that any mount has hidden.
+const HiddenStart = ".belay-hidden-"
+
 // HiddenPrefix starts the name of every file that this mount has hidden.
 func (s *State) HiddenPrefix() string {
-	return ".belay-hidden-" + hex.EncodeToString(s.Mount.Tag[:]) + "-"
+	return HiddenStart + hex.EncodeToString(s.Mount.Tag[:]) + "-"
 }
 
 // NextEpoch commits, and voids every binding to a daemon, in constant time.

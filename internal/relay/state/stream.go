@@ -82,12 +82,12 @@ func (st *Stream) room() int {
 	return int(-(st.Tail - st.base) % ChunkSize)
 }
 
-// Append adds a record. After an error the stream is good only for trimming to its tail.
+// Append adds a record. After an error other than ErrFull, a Reader cannot pass that point.
 func (s *Store) Append(st *Stream, record []byte) error {
 	room, length := st.room(), uint32(len(record))
 	inMemory := (room == 0 || st.last&spilled == 0) && lengthSize+len(record) <= room+s.memory.Room()*ChunkSize
 	if !inMemory {
-		if s.spillFile == nil || lengthSize+len(record)+s.sealer.Overhead() > room+(s.memory.Room()+s.spill.Room())*ChunkSize {
+		if s.spillFile == nil || !s.Fits(lengthSize+len(record)+s.sealer.Overhead()-room) {
 			return ErrFull
 		}
 		s.scratch = s.sealer.Seal(append(s.scratch[:0], 0, 0, 0, 0), nil, record, positionTag(st.Tail)) // The sealer draws its own random nonce.

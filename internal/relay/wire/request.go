@@ -76,10 +76,26 @@ func (r *Request) Rename() RenameIn {
 // Setxattr returns the attribute's name and the XATTR_ flags of a SETXATTR, whose
 // layout depends on the features agreed.
 func (r *Request) Setxattr(agreed Features) (name string, flags uint32) {
-	at := 8
-	if agreed&FeatureSetxattrExt != 0 {
-		at = min(16, len(r.Body))
-	}
-	text, _, _ := bytes.Cut(r.Body[at:], []byte{0})
+	text, _, _ := bytes.Cut(r.Body[min(setxattrSize(agreed), len(r.Body)):], []byte{0})
 	return string(text), Get[uint32](r.Body[4:])
+}
+
+// XattrValue returns the value of a SETXATTR.
+func (r *Request) XattrValue(agreed Features) []byte {
+	_, value, _ := bytes.Cut(r.Body[min(setxattrSize(agreed), len(r.Body)):], []byte{0})
+	return value[:min(len(value), int(Get[uint32](r.Body)))]
+}
+
+// EncodeSetxattr returns the body of a SETXATTR with no flags.
+func EncodeSetxattr(agreed Features, name, value string) []byte {
+	fixed := make([]byte, setxattrSize(agreed))
+	Put(fixed, uint32(len(value)))
+	return append(AppendNames(fixed, name), value...)
+}
+
+func setxattrSize(agreed Features) int {
+	if agreed&FeatureSetxattrExt != 0 {
+		return 16
+	}
+	return 8
 }

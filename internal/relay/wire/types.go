@@ -87,6 +87,7 @@ const (
 	SetMode   = 1 << 0
 	SetOwner  = 3 << 1
 	SetSize   = 1 << 3
+	SetAtime  = 1 << 4
 	SetMtime  = 1 << 5
 	SetHandle = 1 << 6
 )
@@ -99,6 +100,12 @@ type CreateIn struct{ Flags, Mode, Umask, OpenFlags uint32 }
 
 // MkdirIn precedes the name in MKDIR.
 type MkdirIn struct{ Mode, Umask uint32 }
+
+// MknodIn precedes the name in MKNOD.
+type MknodIn struct {
+	Mode, Rdev, Umask uint32
+	_                 uint32
+}
 
 // OpenOut answers OPEN and OPENDIR, and follows the entry in an answer to CREATE.
 type OpenOut struct {
@@ -203,7 +210,7 @@ type Forget struct{ Node, Lookups uint64 }
 // Fixed is any fixed-size part of a message.
 type Fixed interface {
 	uint32 | uint64 | InHeader | OutHeader | EntryOut | AttrOut | StatxOut | GetattrIn | SetattrIn |
-		OpenIn | CreateIn | MkdirIn | OpenOut | IOIn | SizeOut | ReleaseIn | FlushIn | FsyncIn |
+		OpenIn | CreateIn | MkdirIn | MknodIn | OpenOut | IOIn | SizeOut | ReleaseIn | FlushIn | FsyncIn |
 		FallocateIn | CopyIn | LockIn | PollIn | IoctlIn | RenameIn | Forget | InitIn | InitOut | direntHeader
 }
 
