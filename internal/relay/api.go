@@ -126,8 +126,8 @@ type Daemon struct {
 	Inheritance Inheritance
 	// Started is when this run's first process was started, or zero if that is not known.
 	Started time.Time
-	// AfterCleanExit says that the run before it was dismissed, and then ended with success and
-	// without SIGKILL. The relay then compares less of what it stored.
+	// AfterCleanExit says that the run before it was dismissed, and then exited with no sign
+	// of a failure. The relay then compares less of what it stored.
 	AfterCleanExit bool
 }
 

@@ -127,8 +127,8 @@ func (t *task) recreate(n state.NodeRef, writer state.HandleRef) error {
 	if err := t.remakeDirectory(place.Parent); err != nil {
 		return ignoreGone(err)
 	}
-	if _, err := t.probe(place); !gone(err) {
-		return err
+	if _, err := t.probe(place); !gone(err) || !t.st.Bound(place.Parent) {
+		return ignoreGone(err)
 	}
 	if moved, err := t.finishRename(file, place); moved || err != nil || !mayBeAbsent {
 		return err
@@ -170,7 +170,7 @@ func (t *task) remakeDirectory(n state.NodeRef) error {
 	if err := t.remakeDirectory(place.Parent); err != nil {
 		return err
 	}
-	if _, err := t.probe(place); !errors.Is(err, unix.ENOENT) {
+	if _, err := t.probe(place); !errors.Is(err, unix.ENOENT) || !t.st.Bound(place.Parent) {
 		return err
 	}
 	body, err := t.call(wire.OpMkdir, t.st.DaemonID(place.Parent), wire.Encode(wire.MkdirIn{Mode: 0o755}, place.Name), nil)

@@ -91,6 +91,16 @@ func TestRefusedRenameOntoAFullFolderMergesNothing(t *testing.T) {
 }
 
 func TestOpenFileFollowsARenameThatWasRefusedTooLate(t *testing.T) {
+	s := kept(t, gated(scripted.Daemon()), files("a/", "", "a/file", "before ", "b/", ""), "--give-up", "500ms")
+	file := s.open("a/file", unix.O_RDWR|unix.O_APPEND)
+	s.must(s.control().Arm(scripted.Trap{Op: scripted.Rename, Action: scripted.DieAfter}))
+	s.refusedInFlight(func() error { return unix.Rename(s.Path("a/file"), s.Path("b/file")) })
+	s.write(file, "after")
+	s.must(file.Close())
+	s.stores(files("a/", "", "b/", "", "b/file", "before after"))
+}
+
+func TestRefusedRenameOfAFileInTheHistoryIsTakenBack(t *testing.T) {
 	s := kept(t, gated(scripted.Daemon()), files("a/", "", "b/", ""), "--give-up", "500ms")
 	file := s.open("a/file", unix.O_RDWR|unix.O_CREAT)
 	s.write(file, "before ")
@@ -98,7 +108,7 @@ func TestOpenFileFollowsARenameThatWasRefusedTooLate(t *testing.T) {
 	s.refusedInFlight(func() error { return unix.Rename(s.Path("a/file"), s.Path("b/file")) })
 	s.write(file, "after")
 	s.must(file.Close())
-	s.stores(files("a/", "", "b/", "", "b/file", "before after"))
+	s.stores(files("a/", "", "b/", "", "a/file", "before after"))
 }
 
 func TestRemovingAFileThatAwaitsItsUploadLosesNothing(t *testing.T) {

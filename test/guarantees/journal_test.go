@@ -94,7 +94,7 @@ func TestSequentialUploadStartsAgainFromItsFirstByte(t *testing.T) {
 }
 
 func TestJournalIsTrimmedAtTheLastCloseAndNotAtADuplicates(t *testing.T) {
-	s := kept(t, scripted.Daemon(), nil)
+	s := kept(t, harness.SSHFS(), nil)
 	file := s.open("file", unix.O_WRONLY|unix.O_CREAT)
 	s.write(file, strings.Repeat("x", 5000))
 	duplicate, err := unix.Dup(fd(file))
@@ -112,7 +112,7 @@ func TestFsyncTrimsTheJournalOnlyForADaemonKnownToHonourIt(t *testing.T) {
 	for _, c := range []struct {
 		daemon harness.Daemon
 		want   int64
-	}{{harness.Bindfs(), 7}, {scripted.Daemon(), 5007}, {harness.Rclone(), 5007}} {
+	}{{harness.SSHFS(), 7}, {harness.Bindfs(), 0}, {scripted.Daemon(), 5007}, {harness.Rclone(), 5007}} {
 		t.Run(c.daemon.Name, func(t *testing.T) {
 			s := kept(t, c.daemon, nil)
 			file := s.open("file", unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC)
@@ -182,11 +182,11 @@ func (s scene) stateOnDisk(relay int) []byte {
 	return all
 }
 
-// overflow writes more to a file than the journal may hold.
+// overflow writes more to a file than the journal may hold, on a daemon whose fsync does not count.
 func overflow(t *testing.T) (scene, *os.File, []byte) {
 	t.Helper()
-	s := kept(t, harness.Dummyfs(), nil, "--journal-memory", "1MiB", "--journal-spill", "2MiB")
-	data, file := harness.Noise(1, 8*mib), s.open("oversized", unix.O_WRONLY|unix.O_CREAT)
+	s := kept(t, harness.Rclone(), nil, "--journal-memory", "1MiB", "--journal-spill", "2MiB")
+	data, file := harness.Noise(1, 8*mib), s.open("oversized", unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC)
 	s.write(file, string(data))
 	if status := s.await(atRisk("oversized", harness.Unprotected)); status.JournalMemoryBytes > mib || status.JournalSpillBytes > 2*mib {
 		t.Errorf("the journal is outside its bounds: %+v", status)

@@ -93,7 +93,7 @@ func TestReplayLeavesAModeSetThroughAnotherName(t *testing.T) {
 	}
 }
 
-func TestWritesThatCannotBeSyncedAreNotReplayedOverAnotherNames(t *testing.T) {
+func TestWritesThroughTwoNamesAreOneHistory(t *testing.T) {
 	s := linked(t, unknownByPath(), "0000")
 	a, b := s.open("a", unix.O_WRONLY), s.open("b", unix.O_WRONLY)
 	s.write(a, "111")
@@ -102,7 +102,7 @@ func TestWritesThatCannotBeSyncedAreNotReplayedOverAnotherNames(t *testing.T) {
 	s.await(func(now harness.Status) bool { return now.Handles == 1 })
 	s.crash()
 	s.stores(files("a", "2210", "b", "2210"))
-	s.fails("close", a.Close(), unix.EIO)
+	s.must(a.Close())
 }
 
 func TestAppendsThroughTwoNamesKeepTheirPlacesDespiteTheDaemonsCache(t *testing.T) {

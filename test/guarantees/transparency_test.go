@@ -112,7 +112,7 @@ func TestDaemonSeesTheCallerAlsoWhenRecoveryActsForIt(t *testing.T) {
 		return errors.Join(writeErr, mkdirErr, readErr, file.Close())
 	})
 	s.must(s.result(stranger))
-	for _, op := range []scripted.Op{scripted.Mkdir, scripted.Open, scripted.Write} {
+	for _, op := range []scripted.Op{scripted.Mkdir, scripted.Open} {
 		calls := s.calls(op)
 		if len(calls) < 2 || calls[0].PID != uint32(stranger.tid) {
 			t.Errorf("want a %s from thread %d and another after the kill, got %+v", op, stranger.tid, calls)

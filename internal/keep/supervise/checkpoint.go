@@ -33,7 +33,7 @@ func (c *Checkpoint) NextFailed() {
 func (c *Checkpoint) GoesWell() bool { return c != nil && !c.failed && c.parting != Killed }
 
 // AfterCleanExit returns relay.Daemon.AfterCleanExit for the next daemon.
-func (c *Checkpoint) AfterCleanExit() bool { return c.GoesWell() && c.parting == Succeeded }
+func (c *Checkpoint) AfterCleanExit() bool { return c.GoesWell() && c.parting.Clean() }
 
 // CannotBeChecked says that the daemon has exited cleanly, and that an ending should wait no longer
 // for another to show what it stored. late says that the ending's time is up.
