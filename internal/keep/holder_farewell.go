@@ -124,7 +124,7 @@ func (h *holder) seeOff(run *daemonRun, list func() []proc.Process, kill func(),
 				gone(parting)
 			}
 			// In an ending no caller waits, and the relay must not give up on what a clean exit has stored.
-			if h.relay != nil && (h.hand.EndBy == 0 || !parting.Clean()) {
+			if h.relay != nil && (h.hand.EndBy == 0 || run.stage >= stageAttached && !parting.Clean()) {
 				h.relay.command(relayCommand{Verb: verbDetach, Reason: h.hand.LastExit})
 			}
 		})

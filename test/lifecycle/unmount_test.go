@@ -84,12 +84,14 @@ func TestUnmountWhileTheDaemonIsDown(t *testing.T) {
 		m, _ := down(t)
 		wantRefusal(t, m, []string{"unmount", "--force", "--timeout", "1s"}, "did not store", "pending")
 		wantExit(t, m.Foreground, 1)
+		harness.Check(t, os.RemoveAll(wantRescued(t, m, "data")))
 		wantGone(t, m)
 	})
 	t.Run("names what is lost once the relay has given up", func(t *testing.T) {
 		m, _ := down(t, "--give-up", "300ms")
 		wantRefusal(t, m, []string{"unmount", "--force"}, "changes to pending are lost")
 		wantExit(t, m.Foreground, 1)
+		harness.Check(t, os.RemoveAll(wantRescued(t, m, "data")))
 		wantGone(t, m)
 	})
 	t.Run("succeeds with nothing to store", func(t *testing.T) {

@@ -186,8 +186,8 @@ func TestUpgradeRepairsADaemonThatCannotStart(t *testing.T) {
 }
 
 func TestUpgradeRefusesWhileWritesAreUnprotected(t *testing.T) {
-	m := harness.Kept(t, harness.Dummyfs(), "--journal-memory", "1MiB", "--journal-spill", "0")
-	data := harness.Noise(1, 8<<20)
+	m := harness.Kept(t, harness.Dummyfs(), "--journal-memory", "0", "--journal-spill", "0")
+	data := harness.Noise(1, 1<<20)
 	file := writeAndHold(t, m.Path("large"), data)
 	wantRefusal(t, m, []string{"upgrade"}, "large", "unprotected")
 	harness.Check(t, file.Close())

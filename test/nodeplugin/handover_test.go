@@ -125,8 +125,8 @@ func TestRollDoesNotStrandUploads(t *testing.T) {
 }
 
 func TestRollWaitsForWritesThatAreNotInTheJournal(t *testing.T) {
-	s := inUse(t, harness.Dummyfs(), func(pod *split.Pod) { pod.Settings.Journal = relay.Limits{Memory: 1 << 20} })
-	text := string(harness.Noise(1, 4<<20))
+	s := inUse(t, harness.Dummyfs(), func(pod *split.Pod) { pod.Settings.Journal = relay.Limits{} })
+	text := string(harness.Noise(1, 1<<20))
 	file := s.begin(text)
 	next := s.StartPod(s.store)
 	s.AwaitLog("RollFailed", "do not fit in the journal")

@@ -82,7 +82,9 @@ func (t *term) runDaemon(ctx context.Context) (servedFor time.Duration, reason, 
 	t.awaitFor(ctx, relayPatience, func() bool { return run.lost != "" || !run.saves() || !run.served })
 	var core *relay.Relay
 	var last daemonRun
+	var ending bool
 	t.update(func() {
+		ending = t.kit.EndBy != 0
 		if core, last, t.downSince = t.core, *run, cmp.Or(t.downSince, supervise.Now()); t.ours() {
 			t.Serving, t.Options = false, nil
 		}
@@ -90,7 +92,8 @@ func (t *term) runDaemon(ctx context.Context) (servedFor time.Duration, reason, 
 	if last.checkpoint {
 		return servedFor, t.awaitCheckpoint(run), ""
 	}
-	if core != nil {
+	// A daemon that never got to the core must not end the patience that awaitCheckpoint has left it.
+	if core != nil && (last.socket == nil || !ending) {
 		core.Detach("its run is over")
 	}
 	var ended endedNotice
