@@ -1,6 +1,7 @@
 package try
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -68,6 +69,27 @@ func (t *trial) killWithoutBelay(ctx context.Context) error {
 	// The settled work shows as much.
 	without.DurableAt = append(without.DurableAt, AtExit)
 	t.result.WithoutBelay = without
+	return t.useAgain(ctx)
+}
+
+// useAgain brings out damage that shows only later, as when a stale map of free space gives one block to two files.
+func (t *trial) useAgain(ctx context.Context) error {
+	t.Progress("Using the store again, to see whether the kills damaged it")
+	const files = 50
+	later := newActivity(ChangeCreate, t.path("later"))
+	err := t.withPlainMount(ctx, func(*plainMount) error {
+		if err := later.begin(); err != nil {
+			return err
+		}
+		return later.work(files)
+	})
+	var wrong error
+	if err == nil {
+		err = t.inspect(ctx, func() { wrong = later.check() })
+	}
+	if err = cmp.Or(err, wrong); err != nil {
+		return t.explainFailure(ctx, err)
+	}
 	return nil
 }
 
