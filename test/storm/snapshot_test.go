@@ -34,8 +34,9 @@ type entry struct {
 	Content  string
 	UID, GID uint32
 	Mtime    int64
-	Links    uint64
-	Xattr    string
+	// Linked is not a count: SeaweedFS counts a link twice if it is killed while making it.
+	Linked bool
+	Xattr  string
 }
 
 // snapshot maps the paths under a folder to what is there.
@@ -71,7 +72,7 @@ func (f features) describe(path string) (entry, error) {
 		}
 		e.Size, e.Content = len(data), fmt.Sprintf("%.6x", sha256.Sum256(data))
 		if f.hardLinks {
-			e.Links = uint64(stat.Nlink) //nolint:unconvert // It has 32 bits on arm64.
+			e.Linked = stat.Nlink > 1
 		}
 	}
 	if f.modes {
