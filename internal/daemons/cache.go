@@ -10,11 +10,25 @@ import (
 	"github.com/belay-storage/belay/internal/linux/safepath"
 )
 
-// rclone's write cache is two trees side by side.
+// rclone's write cache is two trees side by side. Belay adds a third for the cached files that
+// rclone is about to drop, until the relay has said that it can do without them.
 const (
 	rcloneDataTree   = "vfs"
 	rcloneRecordTree = "vfsMeta"
+	tornTree         = "belay-torn"
 )
+
+// tree returns the counterpart of the queue's folder in another tree.
+func (q Queue) tree(name string) string {
+	cache, own, _ := strings.Cut(q.Folder+"/", "/"+rcloneRecordTree+"/")
+	return filepath.Join(cache, name, own)
+}
+
+// shared reports whether the folder is the entire cache, for want of knowing the mount's part.
+// Paths then begin with some folders that are not in the mount, and may be other mounts'.
+func (q Queue) shared() bool {
+	return filepath.Base(q.Folder) == rcloneRecordTree && q.Folder == q.Whole().Folder
+}
 
 // Whole returns the queue of the entire cache, for a daemon that shares it with no other.
 func (q Queue) Whole() Queue {

@@ -10,16 +10,20 @@ import "github.com/belay-storage/belay/internal/relay"
 // Kind is a daemon that Belay knows, or Unknown.
 type Kind string
 
-// The kinds, each spelled as the daemon's mount subtype.
+// The kinds, each spelled as the daemon's mount subtype or as its program.
 const (
-	Unknown   Kind = ""
-	Bindfs    Kind = "bindfs"
-	Dummyfs   Kind = "belay-dummyfs"
-	Gocryptfs Kind = "gocryptfs"
-	Mergerfs  Kind = "mergerfs"
-	Rclone    Kind = "rclone"
-	S3fs      Kind = "s3fs"
-	Sshfs     Kind = "sshfs"
+	Unknown      Kind = ""
+	Archivemount Kind = "archivemount"
+	Bindfs       Kind = "bindfs"
+	Cryfs        Kind = "cryfs"
+	Dummyfs      Kind = "belay-dummyfs"
+	Fuse2fs      Kind = "fuse2fs"
+	FuseZip      Kind = "fuse-zip"
+	Gocryptfs    Kind = "gocryptfs"
+	Mergerfs     Kind = "mergerfs"
+	Rclone       Kind = "rclone"
+	S3fs         Kind = "s3fs"
+	Sshfs        Kind = "sshfs"
 )
 
 func table() map[Kind]relay.Traits {
@@ -34,6 +38,11 @@ func table() map[Kind]relay.Traits {
 		Sshfs:    {Durability: relay.DurableAtFsync, Disconnects: true},
 		// Its fsync does nothing, and its write cache records a file only when no handle is left.
 		Rclone: {Durability: relay.DurableAtLastClose, ForgetsEmptyFolders: true},
+		// Each has an archive, an image or a vault to itself, and stores it for certain only at its exit.
+		Archivemount: {Durability: relay.DurableAtExit, SoleClient: true},
+		Cryfs:        {Durability: relay.DurableAtExit, SoleClient: true},
+		Fuse2fs:      {Durability: relay.DurableAtExit, SoleClient: true},
+		FuseZip:      {Durability: relay.DurableAtExit, SoleClient: true},
 	}
 }
 
@@ -51,8 +60,12 @@ func Identify(subtype, program string) Kind {
 func (k Kind) Traits() relay.Traits { return table()[k] }
 
 // Environment returns defaults for every daemon's environment. They cannot wait until
-// the daemon is identified, because that happens when it mounts.
-func Environment() []string {
-	// `rclone --daemon` would look for its mount in the mount table, and kill its child for want of it.
-	return []string{"RCLONE_DAEMON_WAIT=0"}
+// the daemon is identified, because that happens when it mounts. The mount point tells this mount
+// from the machine's others.
+func Environment(mountpoint string) []string {
+	return []string{
+		// `rclone --daemon` would look for its mount in the mount table, and kill its child for want of it.
+		"RCLONE_DAEMON_WAIT=0",
+		"RCLONE_PARTIAL_SUFFIX=" + partialSuffix(mountpoint),
+	}
 }

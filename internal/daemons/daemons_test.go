@@ -17,6 +17,7 @@ func TestIdentify(t *testing.T) {
 		want             Kind
 	}{
 		{"rclone", "sshfs", Rclone}, {"", "bindfs", Bindfs}, {"photos", "sshfs", Sshfs}, {"", "belay", Unknown}, {"", "", Unknown},
+		{"ext4", "fuse2fs", Fuse2fs},
 	} {
 		if got := Identify(c.subtype, c.program); got != c.want {
 			t.Errorf("%+v gives %q", c, got)

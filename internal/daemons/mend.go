@@ -8,130 +8,127 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// Mender repairs a write cache between the runs of a daemon. The zero value is ready for use.
+// Mender looks after rclone's write cache: it repairs it between two runs, and answers the relay's
+// questions about it during one. The zero value is ready for use.
 type Mender struct {
-	// mu protects whole.
+	// mu protects the fields below, and the seals on the records.
 	mu sync.Mutex
-	// whole has the cached files that were seen to be complete and not uploaded. Such a file
-	// stays complete for as long as it exists.
-	whole map[string]fileID
+	// queue is that of the daemon which mounted last.
+	queue Queue
+	// interrupted has the uploads that the daemon before it may have begun, under names that end
+	// in interruptedSuffix.
+	interrupted       map[string]bool
+	interruptedSuffix string
+	// unsealing is set while some record may have a seal to take off.
+	unsealing *time.Timer
 }
 
-// fileID tells a file from a later one of the same name. Inode numbers are reused at once.
-type fileID struct {
-	ino  uint64
-	born unix.StatxTimestamp
-}
-
-func identify(path string) (fileID, bool) {
-	var info unix.Statx_t
-	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_INO|unix.STATX_BTIME, &info)
-	return fileID{ino: info.Ino, born: info.Btime}, err == nil && info.Mask&unix.STATX_BTIME != 0
-}
-
-// note remembers a cached file if its record says that it is whole.
-func (m *Mender) note(cached string, text []byte) {
-	var record struct {
-		Size    int64       `json:"Size"`
-		Present []byteRange `json:"Rs"`
-	}
-	if json.Unmarshal(text, &record) != nil || !slices.ContainsFunc(record.Present, func(r byteRange) bool { return r.Pos == 0 && r.Size >= record.Size }) {
-		return
-	}
-	if id, known := identify(cached); known {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if m.whole == nil {
-			m.whole = map[string]fileID{}
-		}
-		m.whole[cached] = id
-	}
-}
-
-// Mend makes the queue of a daemon that was killed fit for the next one.
-//
-// rclone notes which bytes of a cached file it has only when the file is closed or
-// synced. After a kill it takes whatever was appended since for a part still to be
-// downloaded, asks the remote for bytes that are not there, and never recovers. Bytes
-// past the noted size can only have been written locally, so Mend notes them as present.
-//
-// rclone also rewrites a record in place, and drops the file of one that it finds torn. That may
-// be the only copy: on some remotes, an upload that does not end has destroyed the stored one.
-// Mend writes the record again if it has seen the file whole, and otherwise reports it.
+// Mend makes the queue of a daemon that was killed fit for the next one. rclone changes its cache
+// in several steps, and the next rclone drops, or never finishes, a file that it finds between two.
 func (m *Mender) Mend(q Queue) error {
-	pending, err := q.Pending()
 	m.mu.Lock()
-	seen := m.whole
-	m.whole = nil
-	m.mu.Unlock()
-	for _, path := range pending {
-		record, cached := filepath.Join(q.Folder, path), q.cachedFile(path)
-		id, known := identify(cached)
-		text, mendErr := mendRecord(record, cached, known && seen[cached] == id)
-		if mendErr != nil && !errors.Is(mendErr, fs.ErrNotExist) {
-			err = errors.Join(err, fmt.Errorf("mend %s: %w", record, mendErr))
-		}
-		m.note(cached, text)
+	defer m.mu.Unlock()
+	m.interrupted, m.interruptedSuffix = map[string]bool{}, q.PartialSuffix
+	var failures error
+	for _, step := range []func(entry) error{q.finishRename, func(e entry) error { return m.mend(q, e) }} {
+		err := q.eachEntry(".", func(e entry) error {
+			if err := step(e); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				failures = errors.Join(failures, fmt.Errorf("mend %s: %w", e.recordFile, err))
+			}
+			return nil
+		})
+		failures = errors.Join(failures, err)
 	}
-	return err
+	return failures
 }
 
-// cachedFile returns the data that a record describes, which lies in a parallel tree.
-func (q Queue) cachedFile(path string) string {
-	cache, own, _ := strings.Cut(q.Folder+"/", "/"+rcloneRecordTree+"/")
-	return filepath.Join(cache, rcloneDataTree, own, path)
+// finishRename moves a sealed record after its cached file. rclone renames the file first.
+func (q Queue) finishRename(e entry) error {
+	id, sealed := e.sealedFor()
+	if !sealed || exists(e.dataFile) {
+		return nil
+	}
+	return walk(q.tree(rcloneDataTree), func(path string, found fs.DirEntry) error {
+		moved := q.entry(path)
+		if other, err := identify(moved.dataFile); found.IsDir() || err != nil || other != id {
+			return nil //nolint:nilerr // What cannot be identified is not the file.
+		}
+		return errors.Join(os.MkdirAll(filepath.Dir(moved.recordFile), 0o700), os.Rename(e.recordFile, moved.recordFile))
+	})
 }
 
-type byteRange struct {
-	Pos  int64 `json:"Pos"`
-	Size int64 `json:"Size"`
-}
-
-var errTorn = errors.New("the record is torn, so rclone drops the cached file: the stored one and the journal take its place")
-
-// mendRecord returns the record as it leaves it.
-func mendRecord(record, cached string, whole bool) ([]byte, error) {
-	data, err := os.Open(cached)
+func (m *Mender) mend(q Queue, e entry) error {
+	record, err := e.read()
+	torn := errors.Is(err, errTorn)
+	switch {
+	case err != nil && !torn:
+		return err
+	case !torn && !record.Dirty && !q.shared() && e.holdsAnotherFile():
+		// rclone would take that file for a copy of the stored one, and never upload it.
+		return q.setAside(e)
+	case !torn && !record.Dirty && record.Fingerprint == "" && (record.Size == 0 || !q.shared()):
+		// The last rclone had lost track of the stored file. The next would take this for a copy of it.
+		return os.Remove(e.recordFile)
+	case !torn && !record.Dirty:
+		return e.unseal()
+	}
+	m.interrupted[e.path] = true
+	data, err := os.Open(e.dataFile)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer data.Close()
 	// The lease is refused if the file is open, as it is when another rclone shares the cache.
 	if _, err := unix.FcntlInt(data.Fd(), unix.F_SETLEASE, unix.F_WRLCK); errors.Is(err, unix.EAGAIN) {
-		return nil, nil
+		return nil
 	}
-	info, statErr := data.Stat()
-	text, readErr := os.ReadFile(record)
-	if err := errors.Join(statErr, readErr); err != nil {
-		return nil, err
-	}
-	mended, changed := withGrowth(text, info.Size())
-	switch torn := !json.Valid(text); {
-	case torn && whole:
-		mended = fmt.Appendf(nil, `{"ModTime":%[1]q,"ATime":%[1]q,"Size":%[2]d,"Rs":[{"Pos":0,"Size":%[2]d}],"Dirty":true}`,
-			info.ModTime().Format(time.RFC3339Nano), info.Size())
+	info, err := data.Stat()
+	switch {
+	case err != nil:
+		return err
+	case torn && e.isSealed():
+		return e.rewrite(fmt.Appendf(nil, `{"ModTime":%[1]q,"ATime":%[1]q,"Size":%[2]d,"Rs":[{"Pos":0,"Size":%[2]d}],"Dirty":true}`,
+			info.ModTime().Format(time.RFC3339Nano), info.Size()))
 	case torn:
-		return nil, errTorn
-	case !changed:
-		return text, nil
+		return q.setAside(e)
 	}
-	// rclone ignores, and removes, a record that has no cached file.
-	draft := filepath.Join(filepath.Dir(record), ".belay-draft")
-	if err := os.WriteFile(draft, mended, 0o600); err != nil {
-		return nil, err
+	if mended, changed := withGrowth(record.text, info.Size()); changed {
+		return e.rewrite(mended)
 	}
-	return mended, os.Rename(draft, record)
+	return nil
+}
+
+// setAside saves a cached file that nothing proves to be complete, and leaves rclone to drop it.
+// The store or the journal has its bytes, unless the journal overflowed.
+func (q Queue) setAside(e entry) error {
+	aside := filepath.Join(q.tree(tornTree), e.path)
+	if err := os.MkdirAll(filepath.Dir(aside), 0o700); err != nil {
+		return err
+	}
+	// An earlier one stays: the relay has not been told of it yet, or needs it.
+	if err := os.Link(e.dataFile, aside); (err != nil && !errors.Is(err, fs.ErrExist)) || q.shared() {
+		return err
+	}
+	return os.Remove(e.recordFile)
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // withGrowth returns a record that counts the bytes up to size as present, with its
 // other fields as they were. A record that it does not understand is left alone.
+//
+// rclone does not note each write. After a kill it takes whatever was appended for a part still
+// to be downloaded, asks the remote for bytes that are not there, and never recovers. But bytes
+// past the noted size can only have been written locally.
 func withGrowth(text []byte, size int64) (mended []byte, changed bool) {
 	var fields map[string]json.RawMessage
 	var noted int64

@@ -6,7 +6,10 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
+
+	"github.com/belay-storage/belay/internal/relay"
 )
 
 func TestMendNotesAppendedBytesAsPresent(t *testing.T) {
@@ -14,28 +17,18 @@ func TestMendNotesAppendedBytesAsPresent(t *testing.T) {
 	for name, c := range map[string]struct {
 		record, want string
 		open         bool
-		err          error
 	}{
 		"grown":            {record: grown, want: `{"Dirty":true,"Other":"kept","Rs":[{"Pos":2,"Size":1},{"Pos":6,"Size":14}],"Size":20}`},
 		"nothing cached":   {record: `{"Dirty":true,"Rs":null,"Size":8}`, want: `{"Dirty":true,"Rs":[{"Pos":8,"Size":12}],"Size":20}`},
 		"another rclone's": {record: grown, open: true},
-		"uploaded":         {record: `{"Dirty":false,"Rs":null,"Size":8}`},
+		"uploaded":         {record: `{"Dirty":false,"Rs":null,"Size":8,"Fingerprint":"8"}`},
 		"not grown":        {record: `{"Dirty":true,"Rs":null,"Size":20}`},
-		"torn":             {record: `{"Dirty":tr`, err: errTorn},
 	} {
 		t.Run(name, func(t *testing.T) {
-			cache := t.TempDir()
-			record, cached := filepath.Join(cache, "vfsMeta/remote/file"), filepath.Join(cache, "vfs/remote/file")
-			for path, text := range map[string][]byte{record: []byte(c.record), cached: make([]byte, 20)} {
-				if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-					t.Fatal(err)
-				}
-				if err := os.WriteFile(path, text, 0o600); err != nil {
-					t.Fatal(err)
-				}
-			}
+			cache := newTestCache(t)
+			e := cache.put("file", c.record)
 			if c.open {
-				file, err := os.Open(cached)
+				file, err := os.Open(e.dataFile)
 				if err != nil {
 					t.Fatal(err)
 				}
@@ -44,48 +37,90 @@ func TestMendNotesAppendedBytesAsPresent(t *testing.T) {
 			if c.want == "" {
 				c.want = c.record
 			}
-			if err := new(Mender).Mend(Queue{Folder: filepath.Dir(record)}); !errors.Is(err, c.err) {
-				t.Fatal(err)
-			}
-			if got, err := os.ReadFile(record); err != nil || string(got) != c.want {
+			cache.restart()
+			if got, err := os.ReadFile(e.recordFile); err != nil || string(got) != c.want {
 				t.Errorf("the record is %s, want %s: %v", got, c.want, err)
 			}
 		})
 	}
 }
 
-func TestMendWritesATornRecordAgainOnlyForAFileThatItSawWhole(t *testing.T) {
-	const whole = `{"Dirty":true,"Rs":[{"Pos":0,"Size":20}],"Size":20}`
+func TestMendWritesATornRecordAgainOnlyIfItIsSealed(t *testing.T) {
 	for name, c := range map[string]struct {
 		seen     string
 		replaced bool
-		err      error
+		mended   bool
 	}{
-		"whole":              {seen: whole},
-		"partly downloaded":  {seen: `{"Dirty":true,"Rs":[{"Pos":0,"Size":19}],"Size":20}`, err: errTorn},
-		"cached again since": {seen: whole, replaced: true, err: errTorn},
+		"complete":           {seen: awaitsUpload, mended: true},
+		"complete and grown": {seen: `{"Dirty":true,"Rs":null,"Size":0}`, mended: true},
+		"partly downloaded":  {seen: partlyDownloaded},
+		"uploaded":           {seen: uploaded},
+		"cached again since": {seen: awaitsUpload, replaced: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			cache := t.TempDir()
-			record, cached := filepath.Join(cache, "vfsMeta/remote/file"), filepath.Join(cache, "vfs/remote/file")
-			queue, mender := Queue{Folder: filepath.Dir(record)}, new(Mender)
-			err := errors.Join(os.MkdirAll(filepath.Dir(record), 0o700), os.MkdirAll(filepath.Dir(cached), 0o700),
-				os.WriteFile(record, []byte(c.seen), 0o600), os.WriteFile(cached, make([]byte, 20), 0o600),
-				mender.Mend(queue), os.Truncate(record, 0), os.Truncate(cached, 30))
+			cache := newTestCache(t)
+			e := cache.put("folder/file", c.seen)
+			cache.ask("folder/file")
+			cache.restart()
+			cache.must(errors.Join(os.Truncate(e.recordFile, 0), os.Truncate(e.dataFile, 30)))
 			if c.replaced {
-				err = errors.Join(err, os.WriteFile(cached+".new", nil, 0o600), os.Rename(cached+".new", cached))
+				cache.must(errors.Join(os.WriteFile(e.dataFile+".new", make([]byte, 30), 0o600), os.Rename(e.dataFile+".new", e.dataFile)))
 			}
-			if err != nil {
-				t.Fatal(err)
+			inherited := cache.restart()
+			if record, err := e.read(); c.mended {
+				if err != nil || !record.Dirty || record.Size != 30 || !record.complete() || !e.isSealed() || inherited.Dropped != nil {
+					t.Errorf("the record is %+v, and %v are dropped: %v", record, inherited.Dropped, err)
+				}
+				return
 			}
-			if err := mender.Mend(queue); !errors.Is(err, c.err) {
-				t.Fatalf("Mend: %v, want %v", err, c.err)
+			cache.must(os.Remove(e.dataFile)) // as rclone does
+			if exists(e.recordFile) || len(inherited.Dropped) != 1 || inherited.Dropped[0].Path != "folder/file" {
+				t.Fatalf("the record exists: %v, and %v are dropped", exists(e.recordFile), inherited.Dropped)
 			}
-			got, err := os.ReadFile(record)
-			if mended := bytes.Contains(got, []byte(`"Size":30,"Rs":[{"Pos":0,"Size":30}],"Dirty":true`)); err != nil || mended != (c.err == nil) {
-				t.Errorf("the record is %s: %v", got, err)
+			if saved, err := os.ReadFile(inherited.Dropped[0].Copy); len(saved) != 30 {
+				t.Errorf("the copy has %d bytes: %v", len(saved), err)
+			}
+			cache.mender.Answer(relay.CacheQuestion{Discard: []string{"../../vfs", "folder/file"}})
+			if exists(filepath.Join(cache.top, tornTree)) || !exists(filepath.Join(cache.top, rcloneDataTree)) {
+				t.Error("discarding the copy has not removed just its own tree")
 			}
 		})
+	}
+}
+
+func TestMendMovesASealedRecordAfterItsRenamedFile(t *testing.T) {
+	cache := newTestCache(t)
+	from, to, removed, bystander := cache.put("from", awaitsUpload), cache.put("sub/to", uploaded), cache.put("removed", awaitsUpload), cache.put("other", uploaded)
+	cache.ask("from", "removed")
+	cache.must(errors.Join(os.Rename(from.dataFile, to.dataFile), os.Remove(removed.dataFile)))
+	inherited := cache.restart()
+	if want := []relay.Upload{{Path: "sub/to", Size: 20, New: true}}; !slices.Equal(inherited.Uploads, want) || exists(from.recordFile) {
+		t.Errorf("the uploads are %v, want %v", inherited.Uploads, want)
+	}
+	if text, err := os.ReadFile(bystander.recordFile); string(text) != uploaded {
+		t.Errorf("another file's record is %s: %v", text, err)
+	}
+}
+
+func TestMendDoesNotLetARenamedFilePassForACopyOfTheOneItReplaced(t *testing.T) {
+	cache := newTestCache(t)
+	to := cache.put("to", uploaded)
+	from := cache.put("from", awaitsUpload)
+	// Creation times are coarse.
+	cache.eventually("a younger file", func() bool {
+		cache.must(errors.Join(os.WriteFile(from.dataFile, nil, 0o600), os.Rename(from.dataFile, to.dataFile)))
+		return to.holdsAnotherFile()
+	})
+	if cache.restart(); exists(to.recordFile) {
+		t.Error("the record of the replaced file is left")
+	}
+}
+
+func TestMendDropsAnEmptyCopyOfNoStoredFile(t *testing.T) {
+	cache := newTestCache(t)
+	mistaken, empty, created := cache.put("mistaken", `{"Size":0}`), cache.put("empty", `{"Size":0,"Fingerprint":"0"}`), cache.put("created", `{"Size":0,"Dirty":true}`)
+	if cache.restart(); exists(mistaken.recordFile) || !exists(empty.recordFile) || !exists(created.recordFile) {
+		t.Errorf("the records exist: %v, %v, %v", exists(mistaken.recordFile), exists(empty.recordFile), exists(created.recordFile))
 	}
 }
 

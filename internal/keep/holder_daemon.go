@@ -95,6 +95,10 @@ func (h *holder) launch(run *daemonRun) error {
 	if err := h.mender.Mend(h.hand.Queue); err != nil {
 		h.log.Warn("cannot mend the daemon's write cache", "error", err)
 	}
+	path, args, err := h.hand.Queue.Command(string(h.hand.Daemon.Path), convert[string](h.hand.Daemon.Args))
+	if err != nil {
+		return err
+	}
 	relayEnd, daemonEnd, err := relay.NewSocketPair()
 	if err != nil {
 		return err
@@ -107,7 +111,7 @@ func (h *holder) launch(run *daemonRun) error {
 		return err
 	}
 	run.launched, err = launch.Start(h.reaper, launch.Config{
-		Path: string(h.hand.Daemon.Path), Args: convert[string](h.hand.Daemon.Args), Env: convert[string](h.hand.Env),
+		Path: path, Args: args, Env: convert[string](h.hand.Env),
 		Dir: link.Path(h.files.workdir), Folder: string(h.folder), Output: h.output.FD, Socket: socket,
 		Mounted: func(request launch.Request) {
 			h.update(func() { run.stage, run.request = stageMounted, request })
@@ -123,7 +127,9 @@ func (h *holder) connectDaemon() {
 	if h.hand.Mount == nil && !h.mounting {
 		h.mounting = true
 		h.noteRemains()
-		go h.mountForReal(run.request.Options)
+		options := run.request.Options
+		options.Source = daemons.Identify(options.Subtype, run.request.Program).ShownSource(options.Source)
+		go h.mountForReal(options)
 	}
 	if h.relay == nil {
 		return
@@ -141,6 +147,10 @@ func (h *holder) connectDaemon() {
 	}
 	attach := relayCommand{Verb: verbAttach, Run: run.number, Traits: traits, Started: run.startedAt, AfterCleanExit: run.afterCleanExit}
 	if queue, err := h.hand.Kind.FindQueue(run.request.PID, run.request.Options.Source); err == nil {
+		if err := queue.Refusal(); err != nil {
+			h.daemonFailed(err.Error())
+			return
+		}
 		if attach.Traits.Linger = queue.Linger(); !h.hand.Established {
 			h.hand.Queue = queue // An earlier mount may have left uploads, and this one may end before INIT.
 		}

@@ -107,6 +107,10 @@ func (r *relayRun) ask(query relayQuery) (relayAnswer, error) {
 
 func (h *holder) relayReported(event relay.Event) {
 	switch event.Kind {
+	case relay.EventCacheQuestion:
+		go func(run *relayRun) {
+			run.command(relayCommand{Verb: verbAnswer, Answer: h.mender.Answer(*event.Question)})
+		}(h.relay)
 	case relay.EventPaused:
 		h.relay.paused = true
 	case relay.EventDrained:

@@ -97,7 +97,7 @@ func plan(config Config) (handover, error) {
 	f, err := chooseFolder(config.StateDir, mountpoint)
 	return handover{
 		Version: handoverVersion, Mountpoint: mountpoint, Folder: f, Settings: config.Settings,
-		Daemon: daemon, Env: daemonEnvironment(daemons.Environment()), Foreground: self.ID,
+		Daemon: daemon, Env: daemonEnvironment(daemons.Environment(mountpoint)), Foreground: self.ID,
 	}, err
 }
 

@@ -28,6 +28,7 @@ const (
 	verbResume  relayVerb = "resume"
 	verbDrain   relayVerb = "drain"
 	verbDismiss relayVerb = "dismiss"
+	verbAnswer  relayVerb = "answer"
 )
 
 // relayCommand is a message to the relay. Each verb is a method of relay.Relay.
@@ -41,6 +42,7 @@ type relayCommand struct {
 	Run            uint64            `json:"run,omitempty"`
 	Traits         relay.Traits      `json:"traits,omitzero"`
 	Inheritance    relay.Inheritance `json:"inheritance,omitzero"`
+	Answer         relay.CacheAnswer `json:"answer,omitzero"`
 	Reason         string            `json:"reason,omitempty"`
 }
 
@@ -127,6 +129,8 @@ func obey(r *relay.Relay, holder *link.Conn[relayCommand, relayReport]) {
 				Run: command.Run, Socket: os.NewFile(uintptr(fds[0]), "daemon"), Traits: command.Traits, Inheritance: command.Inheritance,
 				Started: command.Started, AfterCleanExit: command.AfterCleanExit,
 			})
+		case verbAnswer:
+			r.Answer(command.Answer)
 		case verbDetach:
 			r.Detach(command.Reason)
 		case verbPause:

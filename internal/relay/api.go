@@ -92,8 +92,8 @@ type Traits struct {
 	// BlockSize is that of a daemon which changes part of a block by rewriting all of
 	// it, and lets any handle read.
 	BlockSize uint32 `json:"blockSize,omitempty"`
-	// Linger is how long after its last close a file may exist only in the daemon's
-	// cache. It goes with DurableAtLastClose.
+	// Linger, unless zero, says that the daemon has a write cache, and how long it waits after a
+	// file's last close before it uploads. It goes with DurableAtLastClose.
 	Linger time.Duration `json:"linger,omitempty"`
 	// Buffers says that the daemon holds back even a truncation until the file is synced, and
 	// that a sync may cost as much as storing the whole file. It goes with DurableAtFsync.
@@ -166,6 +166,8 @@ type Event struct {
 	Reason string    `json:"reason,omitempty"`
 	// Left says that a lost daemon closed its socket, so its exit explains more than Reason.
 	Left bool `json:"left,omitempty"`
+	// Question comes with EventCacheQuestion.
+	Question *CacheQuestion `json:"question,omitempty"`
 }
 
 // Protection says what a daemon's death would do to a file's recent writes.

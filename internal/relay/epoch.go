@@ -56,6 +56,9 @@ func (t *task) recover() error {
 	if err := t.settleAll(); err != nil {
 		return err
 	}
+	if err := t.reviewAfterRestart(); err != nil {
+		return err
+	}
 	var open []state.NodeRef
 	for f := range t.st.Files.All() {
 		open = append(open, t.st.Files.At(f).Node)

@@ -187,6 +187,7 @@ func (t *task) removeHidden(n state.NodeRef) error {
 		err = t.noteBeforeAt(p)
 	}
 	if err == nil {
+		t.holdFolder(p.Parent)
 		_, err = t.insist(wire.OpUnlink, p.Parent, wire.AppendNames(nil, p.Name))
 	}
 	if errors.Is(err, errSevered) {

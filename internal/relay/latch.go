@@ -23,6 +23,8 @@ const (
 	latchRestore
 	// latchBind lets one task look a node up again.
 	latchBind
+	// latchCache lets one task ask about the daemon's write cache.
+	latchCache
 )
 
 type latchKey struct {

@@ -20,6 +20,7 @@ func (t *task) finishFolderRename(from, to state.Place) (done bool, err error) {
 	if attr, err := t.probe(to); err != nil || fileType(attr) != unix.S_IFDIR {
 		return false, ignoreGone(err)
 	}
+	defer t.holdUploads(from)()
 	return true, t.merge(t.st.DaemonID(from.Parent), from.Name, t.st.DaemonID(to.Parent), to.Name)
 }
 

@@ -69,6 +69,7 @@ func (t *task) makeName(parent state.NodeRef) error {
 	}
 	if q.Op == wire.OpMkdir {
 		t.st.Flag(n, state.Made, 0)
+		t.holdFolder(n)
 	}
 	t.answer(wire.Encode(t.hand(n, entry)))
 	return nil
@@ -103,6 +104,7 @@ func (t *task) removeName(parent state.NodeRef) error {
 	place := state.Place{Parent: parent, Name: q.Name}
 	release, err := t.secure(place)
 	defer release()
+	t.holdFolder(parent)
 	if err == nil {
 		err = t.makeWay(place)
 	}
@@ -139,6 +141,8 @@ func (t *task) rename(parent state.NodeRef) error {
 	}
 	release, err := t.secure(from, to)
 	defer release()
+	t.holdForRename(from, to)
+	defer t.holdUploads(from)()
 	if err == nil {
 		err = t.noteSample(from, to)
 	}

@@ -46,7 +46,7 @@ func (t *task) bind(n state.NodeRef) error {
 			return unix.ESTALE
 		}
 		place := t.st.Place(l)
-		entry, err := t.lookUp(place)
+		entry, err := t.lookUpOrRemake(n, place)
 		if err != nil && !gone(err) {
 			return err
 		}
@@ -285,7 +285,7 @@ func (r *Relay) collect(n state.NodeRef) {
 		return
 	}
 	node := r.st.Nodes.At(n)
-	if node.Lookups != 0 || node.Children != 0 || node.File != 0 || r.pins[n] != 0 {
+	if node.Lookups != 0 || node.Children != 0 || node.File != 0 || r.pins[n] != 0 || isHeld(node) {
 		return
 	}
 	if r.session != nil && r.st.Bound(n) {

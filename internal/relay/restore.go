@@ -31,9 +31,7 @@ func (t *task) restore(n state.NodeRef) error {
 	}
 	f, caller := t.st.Nodes.At(n).File, t.who
 	file := t.st.Files.At(f)
-	if file.Flags&state.Unprotected != 0 && settled(file) {
-		t.clean(f)
-	} else if file.Flags&state.Unprotected != 0 {
+	if file.Flags&state.Unprotected != 0 {
 		t.lose(f, "the journal did not hold them")
 	}
 	if file.Handles != 0 {
@@ -43,9 +41,6 @@ func (t *task) restore(n state.NodeRef) error {
 	err := t.rebuild(n, f)
 	t.who = caller
 	if gone(err) && !t.st.Bound(n) {
-		if settled(file) {
-			t.clean(f)
-		}
 		if file.Flags&state.Dirty != 0 {
 			t.loseAs(path, f, "it was removed or replaced in the store")
 		} else if file.Flags&state.Hidden == 0 && t.inService(f) {
@@ -173,13 +168,10 @@ func (t *task) remakeDirectory(n state.NodeRef) error {
 	if _, err := t.probe(place); !errors.Is(err, unix.ENOENT) || !t.st.Bound(place.Parent) {
 		return err
 	}
-	body, err := t.call(wire.OpMkdir, t.st.DaemonID(place.Parent), wire.Encode(wire.MkdirIn{Mode: 0o755}, place.Name), nil)
-	if err == nil {
-		t.s.forget(wire.Get[wire.EntryOut](body).Node, 1)
-	} else if errors.Is(err, unix.EEXIST) {
-		return nil
+	if _, err := t.remakeFolder(t.st.DaemonID(place.Parent), place.Name); !errors.Is(err, unix.EEXIST) {
+		return err
 	}
-	return err
+	return nil
 }
 
 // finishRename makes a rename that the last daemon had put off, if the file is still

@@ -64,6 +64,9 @@ func (t *task) dispatch() error {
 	if err := t.reachFor(n, h, altersContent(&q.message) || q.Op == wire.OpFsync); err != nil {
 		return err
 	}
+	if err := t.recallFolders(n); err != nil {
+		return err
+	}
 	switch q.Op {
 	case wire.OpLookup:
 		return t.find(n)

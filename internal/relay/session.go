@@ -54,11 +54,14 @@ type session struct {
 	reopened  map[state.HandleRef]bool
 	// appendedAlone says when each handle's file was last seen to have no other appender.
 	appendedAlone map[state.HandleRef]time.Duration
-	// lingering says that some closed file may still have a journal, and crowdedAt
-	// is the tick before which such journals last had to make room.
-	lingering          bool
-	readyAt, crowdedAt time.Duration
-	probed             []uint64 // the daemon's IDs of nodes that we have looked up and not kept
+	// lingering says that some closed file may still have a journal, and reviewing that the cache
+	// is being asked about those. That is next due at reviewAt, and last began before the tick hurriedAt.
+	lingering, reviewing         bool
+	readyAt, reviewAt, hurriedAt time.Duration
+	inquiry                      cacheInquiry
+	forgotten                    map[state.NodeRef][]state.NodeRef // see forgottenIn
+	remade                       map[uint64]bool                   // the daemon's IDs of the folders from remakeFolder
+	probed                       []uint64                          // the daemon's IDs of nodes that we have looked up and not kept
 }
 
 // call is a message that the daemon has yet to answer.
@@ -96,7 +99,7 @@ func (r *Relay) attach(d Daemon) {
 		Daemon: d, fd: fd, calls: map[uint64]call{}, latches: map[latchKey]latch{},
 		changing: map[state.NodeRef]int{}, opening: map[state.NodeRef]int{}, doubtful: map[state.NodeRef]bool{},
 		closing: map[state.HandleRef]bool{}, listings: map[state.HandleRef]*listing{},
-		coverage: map[state.NodeRef]*coverage{}, guards: map[state.NodeRef]*guard{}, readers: map[state.HandleRef]reader{},
+		coverage: map[state.NodeRef]*coverage{}, remade: map[uint64]bool{}, guards: map[state.NodeRef]*guard{}, readers: map[state.HandleRef]reader{},
 		takenOver: map[state.HandleRef]uint64{}, reopened: map[state.HandleRef]bool{},
 		appendedAlone: map[state.HandleRef]time.Duration{}, syncer: newSyncer(), replayed: tries{},
 	}

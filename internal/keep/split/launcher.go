@@ -105,6 +105,9 @@ func (l *launcher) serve(conn *link.Conn[request, notice]) {
 	case first.Verb == verbUploads:
 		_ = conn.Send(notice{Version: protocolVersion, Uploads: &uploadsNotice{Pending: l.describeUploads()}})
 		return
+	case first.Verb == verbCache:
+		_ = conn.Send(notice{Version: protocolVersion, Answer: l.mender.Answer(first.Question)})
+		return
 	case first.Verb == verbWatch:
 		_ = conn.Send(notice{Version: protocolVersion})
 	default:

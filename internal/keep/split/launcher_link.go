@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/linux/link"
+	"github.com/belay-storage/belay/internal/relay"
 )
 
 // launcherLink is a relay's way to the launcher of its pod.
@@ -41,6 +42,19 @@ func (l *launcherLink) watch(changed func(up bool)) {
 		conn.Close()
 		changed(false)
 	}
+}
+
+// ask passes a question on. If the launcher does not answer, the answer is empty.
+func (l *launcherLink) ask(question relay.CacheQuestion) relay.CacheAnswer {
+	var reply notice
+	if conn, err := l.dial(request{Verb: verbCache, Question: question}); err == nil {
+		defer conn.Close()
+		var fds []int
+		reply, fds, _ = conn.Receive()
+		link.CloseAll(fds...)
+	}
+	reply.Answer.ID = question.ID
+	return reply.Answer
 }
 
 // uploads says what the daemon has yet to upload. When that cannot be known, it says so.

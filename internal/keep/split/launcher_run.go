@@ -161,7 +161,7 @@ func (r *launched) start(secret Secret, config launch.Config) (*launch.Daemon, e
 	config.Args, config.Folder = r.Pod.Command, filepath.Dir(r.SecretsDir)
 	if config.Path, err = exec.LookPath(config.Args[0]); err != nil {
 		err = fmt.Errorf("the profile's image cannot run its command: %w", err)
-	} else {
+	} else if config.Path, config.Args, err = queue.Command(config.Path, config.Args); err == nil {
 		config.Env, err = r.provide(secret)
 	}
 	if err != nil {
@@ -177,7 +177,7 @@ func (r *launched) provide(secret Secret) ([]string, error) {
 		return nil, fmt.Errorf("make the launcher's folder in memory: %w", err)
 	}
 	env := slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, PodVariable+"=") })
-	for _, variable := range daemons.Environment() {
+	for _, variable := range daemons.Environment(r.LauncherDir) {
 		if name, _, _ := strings.Cut(variable, "="); os.Getenv(name) == "" {
 			env = append(env, variable)
 		}
@@ -213,6 +213,8 @@ func (r *launched) mounted(request launch.Request) *mountedNotice {
 	if queue.Folder != "" && (r.Pod.Cache == "" || !strings.HasPrefix(queue.Folder, filepath.Clean(r.Pod.Cache)+"/")) {
 		mounted.Unfit = fmt.Sprintf("%s keeps files that are not uploaded yet in %s, which would be lost with its container: "+
 			"give the profile a cache, and the daemon --cache-dir={cache}", r.name, queue.Whole().Folder)
+	} else if refusal := queue.Refusal(); refusal != nil {
+		mounted.Unfit = refusal.Error()
 	} else if err == nil {
 		mounted.Traits.Linger = queue.Linger()
 		if mounted.Inheritance, err = r.mender.Inheritance(queue, time.Duration(r.started)); err != nil {

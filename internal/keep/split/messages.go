@@ -135,6 +135,8 @@ const (
 	verbWatch verb = "watch"
 	// verbUploads asks for the files that the daemon has yet to upload.
 	verbUploads verb = "uploads"
+	// verbCache passes on the core's question about the daemon's write cache.
+	verbCache verb = "cache"
 	// verbRun begins a connection for one run of the daemon, and brings its socket.
 	// The end of the connection counts as verbRetire.
 	verbRun verb = "run"
@@ -150,6 +152,8 @@ type request struct {
 	Version int    `json:"version"`
 	Verb    verb   `json:"verb"`
 	Secret  Secret `json:"secret,omitempty"`
+	// Question comes with verbCache.
+	Question relay.CacheQuestion `json:"question,omitzero"`
 	// Patience bounds verbDismiss.
 	Patience time.Duration `json:"patience,omitempty"`
 	// Left comes with verbKill for a daemon that has closed its socket. If the process that served is
@@ -161,10 +165,11 @@ type request struct {
 type notice struct {
 	Version int `json:"version"`
 	// Queued says that a run waits for the last daemon to be gone, or that it waits no longer.
-	Queued  *bool          `json:"queued,omitempty"`
-	Mounted *mountedNotice `json:"mounted,omitempty"`
-	Ended   *endedNotice   `json:"ended,omitempty"`
-	Uploads *uploadsNotice `json:"uploads,omitempty"`
+	Queued  *bool             `json:"queued,omitempty"`
+	Mounted *mountedNotice    `json:"mounted,omitempty"`
+	Ended   *endedNotice      `json:"ended,omitempty"`
+	Uploads *uploadsNotice    `json:"uploads,omitempty"`
+	Answer  relay.CacheAnswer `json:"answer,omitzero"`
 }
 
 // mountedNotice says that the daemon has its socket.

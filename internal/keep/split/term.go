@@ -223,6 +223,8 @@ func (t *term) hear(event relay.Event) {
 		if t.ours() && t.kit.EndBy == 0 {
 			t.kit.EndBy = supervise.After(t.pod.unmountTimeout())
 		}
+	case relay.EventCacheQuestion:
+		go func(core *relay.Relay) { core.Answer(t.launcher.ask(*event.Question)) }(t.core)
 	case relay.EventGreeted:
 		run.greeted = true
 		t.checkpoint.NextGreeted()

@@ -1,0 +1,162 @@
+package daemons
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/linux/proc"
+)
+
+// fuse2fs does not use its file system's journal, and writes the maps of free blocks and inodes
+// late. After a kill, the next fuse2fs would give one of them to two files, and then mark the image
+// as sound at its exit. So it never gets to write to an image that e2fsck has not seen since.
+
+// Image is an ext2, ext3 or ext4 file system in a file or on a device. The zero value is none.
+type Image struct {
+	Path   string `json:"path"`
+	Offset int64  `json:"offset,omitempty"`
+}
+
+// findImage returns the image that a running fuse2fs has open for writing, if any.
+func findImage(pid int, run invocation) (Image, error) {
+	descriptors, err := os.ReadDir(proc.Path(pid, "fd"))
+	if err != nil {
+		return Image{}, fmt.Errorf("find fuse2fs's image: %w", err)
+	}
+	for _, descriptor := range descriptors {
+		link := proc.Path(pid, "fd/"+descriptor.Name())
+		// The mode of the link says how the file was opened.
+		opened, openedErr := os.Lstat(link)
+		path, pathErr := os.Readlink(link)
+		if openedErr != nil || pathErr != nil || opened.Mode().Perm()&0o600 != 0o600 || !run.names(link) {
+			continue
+		}
+		return Image{Path: path, Offset: run.imageOffset()}, nil
+	}
+	return Image{}, nil
+}
+
+// names reports whether one of the arguments leads to the same file or block device as a link does.
+func (i invocation) names(link string) bool {
+	target, err := os.Stat(link)
+	if err != nil || !target.Mode().IsRegular() && target.Mode().Type() != os.ModeDevice {
+		return false
+	}
+	return slices.ContainsFunc(i.args[1:], func(arg string) bool {
+		named, err := os.Stat(i.absolute(arg))
+		return err == nil && os.SameFile(named, target)
+	})
+}
+
+func (i invocation) imageOffset() (offset int64) {
+	for at, arg := range i.args {
+		options, found := strings.CutPrefix(arg, "-o")
+		if found && options == "" && at+1 < len(i.args) {
+			options = i.args[at+1]
+		}
+		for option := range strings.SplitSeq(options, ",") {
+			if number, isOffset := strings.CutPrefix(option, "offset="); found && isOffset {
+				offset, _ = strconv.ParseInt(number, 10, 64) // fuse2fs has accepted it.
+			}
+		}
+	}
+	return offset
+}
+
+// sound reports whether the image's last user ended cleanly and met no error, or e2fsck has run
+// since. fuse2fs takes that mark off when it answers INIT, before its first change.
+func (i Image) sound() (bool, error) {
+	const (
+		magicAt, magic = 1024 + 0x38, 0xef53 // the state follows it
+		clean, faulty  = 1, 2
+	)
+	file, err := os.OpenFile(i.Path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	var fields [4]byte
+	if _, err := file.ReadAt(fields[:], i.Offset+magicAt); err != nil {
+		return false, fmt.Errorf("read the superblock of %s: %w", i.Path, err)
+	}
+	if binary.LittleEndian.Uint16(fields[:]) != magic {
+		return false, fmt.Errorf("%s has no ext2, ext3 or ext4 superblock", i.Path)
+	}
+	return binary.LittleEndian.Uint16(fields[2:])&(clean|faulty) == clean, nil
+}
+
+// String spells the image as e2fsck takes it.
+func (i Image) String() string {
+	if i.Offset == 0 {
+		return i.Path
+	}
+	return fmt.Sprintf("%s?offset=%d", i.Path, i.Offset)
+}
+
+// Refusal says why a daemon that has just mounted must not get its INIT, or returns nil.
+func (q Queue) Refusal() error {
+	if q.Image.Path == "" {
+		return nil
+	}
+	sound, err := q.Image.sound()
+	if err == nil && !sound {
+		return fmt.Errorf("%s is in use, or was not unmounted cleanly, and fuse2fs would damage it: "+
+			"once nothing uses it, run e2fsck -f '%s'", q.Image.Path, q.Image)
+	}
+	return err
+}
+
+// checkThenRun is given e2fsck, the image, and the daemon's command. e2fsck's statuses below 4 mean
+// that nothing is left to repair.
+const checkThenRun = `"$1" -fy "$2"; [ $? -lt 4 ] || { echo "e2fsck could not repair $2" >&2; exit 1; }; shift 2; exec "$@"`
+
+// Command returns the program and the arguments that start the next daemon, in place of the given
+// ones. They have e2fsck run first if the last daemon left its image unsound. The check is thus
+// part of the run: it holds up nothing else, its output is logged, and it ends when the run does.
+func (q Queue) Command(path string, args []string) (string, []string, error) {
+	if q.Image.Path == "" {
+		return path, args, nil
+	}
+	// An image that cannot be read is for the daemon to complain of, and for Refusal.
+	if sound, err := q.Image.sound(); sound || err != nil {
+		return path, args, nil //nolint:nilerr // See above.
+	}
+	shell, shellErr := findProgram("sh")
+	e2fsck, err := findProgram("e2fsck")
+	if strings.Contains(q.Image.Path, "?") || strings.Contains(q.Image.Path, "{}") {
+		err = errors.New("its path has ? or {} in it")
+	}
+	if err = cmp.Or(err, shellErr); err != nil {
+		return "", nil, fmt.Errorf("fuse2fs left %s in need of a check, which Belay cannot run: %w; run e2fsck -fy '%s'", q.Image.Path, err, q.Image)
+	}
+	return shell, slices.Concat([]string{"sh", "-c", checkThenRun, "sh", e2fsck, q.Image.String(), path}, args[1:]), nil
+}
+
+// findProgram also looks where an ordinary user's PATH does not.
+func findProgram(name string) (string, error) {
+	for _, folder := range []string{"", "/usr/sbin", "/sbin", "/bin"} {
+		if path, err := exec.LookPath(filepath.Join(folder, name)); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s is not installed", name)
+}
+
+// ShownSource returns the source that the real mount is to have in the mount table. e2fsck would
+// take an image that is named there for one in use, also while its daemon is dead.
+func (k Kind) ShownSource(source string) string {
+	if k == Fuse2fs && filepath.IsAbs(source) {
+		return string(k) + "#" + source
+	}
+	return source
+}
