@@ -1,8 +1,10 @@
 package guarantees
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -13,12 +15,30 @@ import (
 )
 
 // slowRclone has a cache, and never gets to an upload until a restart with other flags.
-func slowRclone(t *testing.T, seed harness.Tree, flags ...string) scene {
+func slowRclone(t *testing.T, seed harness.Tree) scene {
 	t.Helper()
-	return kept(t, gated(wrapped(harness.RcloneCached(), func(store *harness.Store) []string {
-		harness.Check(t, harness.WriteFile(rcloneFlags(store), []byte("--vfs-write-back 1h")))
+	return kept(t, slow(harness.RcloneCached()), seed)
+}
+
+func slow(rclone harness.Daemon) harness.Daemon {
+	configure := rclone.Configure
+	rclone.Configure = func(store *harness.Store) error {
+		return errors.Join(configure(store), harness.WriteFile(rcloneFlags(store), []byte("--vfs-write-back 1h")))
+	}
+	return gated(wrapped(rclone, func(store *harness.Store) []string {
 		return []string{"sh", "-c", `read -r flags <"$0"; exec "$@" $flags`, rcloneFlags(store)}
-	})), seed, flags...)
+	}))
+}
+
+// eachRclone plays a scenario on Debian's rclone and on a recent one, side by side.
+func eachRclone(t *testing.T, flags []string, play func(*testing.T, harness.Daemon)) {
+	t.Helper()
+	for _, rclone := range []harness.Daemon{harness.RcloneCached(flags...), harness.CurrentRcloneCached(flags...)} {
+		t.Run(rclone.Name, func(t *testing.T) {
+			t.Parallel()
+			play(t, rclone)
+		})
+	}
 }
 
 func rcloneFlags(store *harness.Store) string { return filepath.Join(store.Home, "flags") }
@@ -42,6 +62,11 @@ func (s scene) writeAndClose(name, text string) {
 	s.await(func(now harness.Status) bool { return now.Handles == 0 })
 }
 
+func (s scene) awaitEmptyJournal() {
+	s.t.Helper()
+	s.await(func(now harness.Status) bool { return now.UndurableBytes == 0 && len(now.Files) == 0 })
+}
+
 func TestClosedFileSurvivesAnEmptyRecordInRclonesCache(t *testing.T) {
 	for _, c := range []struct {
 		title string
@@ -54,10 +79,10 @@ func TestClosedFileSurvivesAnEmptyRecordInRclonesCache(t *testing.T) {
 		t.Run(c.title, func(t *testing.T) {
 			s := slowRclone(t, c.seed)
 			s.writeAndClose("file", "new")
-			s.takeDown()
-			s.must(s.Store.Holds(c.seed))
 			// rclone rewrites a record in place, so it is empty for a moment.
 			s.must(os.Truncate(s.rcloneRecord("file"), 0))
+			s.takeDown()
+			s.must(s.Store.Holds(c.seed))
 			s.bringBackWith("--vfs-write-back 100ms")
 			s.shows("file", c.want)
 			s.stores(files("file", c.want))
@@ -86,12 +111,12 @@ func TestFileThatARestartedRcloneUploadsIsWholeAfterwards(t *testing.T) {
 		"during the upload":        "--vfs-write-back 1ms --bwlimit 256k",
 	} {
 		t.Run(title, func(t *testing.T) {
-			// The file is too large for its journal to linger, so no replay opens it.
-			s := slowRclone(t, files("folder/", ""), "--journal-memory", "64KiB")
+			s := slowRclone(t, files("folder/", ""))
 			content, stamp := strings.Repeat("0123456789abcdef", 32<<10), time.Unix(1e9, 0)
 			s.writeAndClose("folder/file", content)
 			s.writeAndClose("folder/empty", "")
 			s.must(os.Chtimes(s.Path("folder/file"), stamp, stamp))
+			s.awaitEmptyJournal() // so that no replay opens the file
 			s.takeDown()
 			s.bringBackWith(flags)
 			_, err := os.ReadDir(s.Path("folder"))
@@ -113,6 +138,36 @@ func TestFileThatARestartedRcloneUploadsIsWholeAfterwards(t *testing.T) {
 			s.write(file, "+")
 			s.must(file.Close())
 			s.stores(files("folder/", "", "folder/empty", "", "folder/file", content+"+"))
+		})
+	}
+}
+
+func TestRcloneWithALabelForItsSourceFindsItsUploads(t *testing.T) {
+	for title, remote := range map[string]func(dir string) string{
+		"named in the command": func(dir string) string { return dir },
+		"behind an alias":      func(dir string) string { return ":alias,remote=" + dir + ":" },
+	} {
+		t.Run(title, func(t *testing.T) {
+			rclone := harness.RcloneCached("--devname", "photos")
+			configure := rclone.Configure
+			rclone.Configure = func(store *harness.Store) error {
+				err := configure(store)
+				store.Argv[slices.Index(store.Argv, store.Dir)] = remote(store.Dir)
+				return err
+			}
+			s := kept(t, slow(rclone), files("folder/", ""), "--journal-memory", "64KiB")
+			content := strings.Repeat("0123456789abcdef", 32<<10)
+			s.writeAndClose("folder/file", content)
+			s.awaitEmptyJournal()
+			s.takeDown()
+			s.bringBackWith("--vfs-write-back 500ms")
+			_, err := os.ReadDir(s.Path("folder"))
+			s.must(err)
+			s.stores(files("folder/", "", "folder/file", content))
+			file := s.open("folder/file", unix.O_WRONLY|unix.O_APPEND)
+			s.write(file, "+")
+			s.must(file.Close())
+			s.stores(files("folder/", "", "folder/file", content+"+"))
 		})
 	}
 }

@@ -1,0 +1,169 @@
+package guarantees
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/test/harness"
+)
+
+func (s scene) rcloneCached(name string) string {
+	return filepath.Join(s.Store.Home, "cache/vfs/local", s.Store.Path(name))
+}
+
+func TestClosedFileOutlivesItsJournalAndAKillBetweenTwoStepsOfRclone(t *testing.T) {
+	eachRclone(t, nil, func(t *testing.T, rclone harness.Daemon) {
+		s := kept(t, slow(rclone), files("changed", "0123456789"), "--journal-memory", "64KiB")
+		large := string(harness.Noise(1, 256<<10))
+		s.writeAndClose("large", large)
+		s.writeAndClose("changed", "new")
+		s.writeAndClose("before", "moved")
+		s.awaitEmptyJournal()
+		s.must(errors.Join(os.Truncate(s.rcloneRecord("large"), 0), os.Truncate(s.rcloneRecord("changed"), 0),
+			os.Rename(s.rcloneCached("before"), s.rcloneCached("after"))))
+		s.takeDown()
+		s.bringBackWith("--vfs-write-back 100ms")
+		s.stores(files("large", large, "changed", "new3456789", "after", "moved"))
+	})
+}
+
+// withoutSeals puts rclone's cache on a file system that has no extended attributes.
+func withoutSeals(rclone harness.Daemon) harness.Daemon {
+	configure := rclone.Configure
+	rclone.Configure = func(store *harness.Store) error {
+		cache := filepath.Join(store.Home, "cache")
+		return errors.Join(configure(store), os.Mkdir(cache, 0o700), unix.Mount("ramfs", cache, "ramfs", 0, ""))
+	}
+	return rclone
+}
+
+func keptWithoutSeals(t *testing.T, flags ...string) scene {
+	t.Helper()
+	store := harness.NewStore(t, slow(withoutSeals(harness.RcloneCached())), nil)
+	t.Cleanup(func() { harness.Check(t, unix.Unmount(filepath.Join(store.Home, "cache"), unix.MNT_DETACH)) })
+	return scene{Mount: harness.NewMount(t, store, harness.Options{Flags: flags}), t: t, victim: harness.RoleDaemon}
+}
+
+func TestJournalOfAClosedFileSpillsAndStaysUntilItsUpload(t *testing.T) {
+	s := keptWithoutSeals(t, "--journal-memory", "64KiB")
+	content := string(harness.Noise(1, 256<<10))
+	s.writeAndClose("file", content)
+	s.writeAndClose("other", content)
+	s.must(os.Truncate(s.rcloneRecord("file"), 0))
+	s.takeDown()
+	s.bringBackWith("--vfs-write-back 100ms")
+	s.stores(files("file", content, "other", content))
+	s.awaitEmptyJournal()
+	if _, err := os.Stat(filepath.Join(s.Store.Home, "cache/belay-torn")); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("the copy of the cached file is still there: %v", err)
+	}
+}
+
+func TestClosedFileThatNothingCanBringBackIsLostLoudlyAndRescued(t *testing.T) {
+	s := keptWithoutSeals(t, "--journal-memory", "64KiB", "--journal-spill", "0")
+	content := harness.Noise(1, 256<<10)
+	s.writeAndClose("file", string(content))
+	s.must(os.Truncate(s.rcloneRecord("file"), 0))
+	s.takeDown()
+	s.bringBackWith("--vfs-write-back 100ms")
+	_, err := harness.ReadFile(s.Path("file"))
+	s.fails("reading the file", err, unix.EIO)
+	result, _ := harness.Belay("status", "-o", "json", "--state-dir", s.StateDir, s.Dir) // It fails, because of the loss.
+	var status struct {
+		Lost   []string `json:"lost"`
+		Rescue string   `json:"rescue"`
+	}
+	if s.must(json.Unmarshal([]byte(result.Stdout), &status)); !slices.Equal(status.Lost, []string{"file"}) {
+		t.Fatalf("the status lists %q as lost", status.Lost)
+	}
+	rescued, err := harness.ReadFile(filepath.Join(status.Rescue, "file"))
+	s.must(errors.Join(err, harness.SameBytes(rescued, content)))
+}
+
+func TestClosedFileThatAnotherClientReplacedDuringThePauseIsLostLoudly(t *testing.T) {
+	s := keptWithoutSeals(t)
+	s.writeAndClose("file", "ours")
+	s.must(os.Truncate(s.rcloneRecord("file"), 0))
+	s.takeDown()
+	s.must(harness.WriteFile(s.Store.Path("file"), []byte("theirs, and longer")))
+	s.bringBackWith("--vfs-write-back 100ms")
+	_, err := harness.ReadFile(s.Path("file"))
+	s.fails("reading the file", err, unix.EIO)
+	s.must(s.Store.Holds(files("file", "theirs, and longer")))
+}
+
+// On a plain mount, some of these files are stored only under their old names.
+func TestFileThatIsRenamedAsItsUploadStartsIsStoredUnderItsNewNameOnly(t *testing.T) {
+	const delay = 10 * time.Millisecond
+	eachRclone(t, []string{"--vfs-write-back", delay.String()}, func(t *testing.T, rclone harness.Daemon) {
+		s, want, stamp := kept(t, rclone, nil), harness.Tree{}, time.Unix(1e9, 0)
+		for i := range 150 {
+			from, to := fmt.Sprint("old", i), fmt.Sprint("new", i)
+			inside := ""
+			if i%3 == 0 {
+				s.must(os.Mkdir(s.Path(from), 0o755))
+				inside, want[to+"/"] = "/file", nil
+			}
+			want[to+inside] = []byte(from)
+			s.must(errors.Join(harness.WriteFile(s.Path(from+inside), []byte(from)), os.Chtimes(s.Path(from+inside), stamp, stamp)))
+			time.Sleep(delay - 2*time.Millisecond + time.Duration(i%40)*100*time.Microsecond)
+			s.must(os.Rename(s.Path(from), s.Path(to)))
+		}
+		s.stores(want)
+		harness.Eventually(t, func() error {
+			for name := range want {
+				if info, err := os.Stat(s.Store.Path(name)); err != nil || !info.IsDir() && !info.ModTime().Equal(stamp) {
+					return fmt.Errorf("%s does not have its time: %+v, %w", name, info, err)
+				}
+			}
+			return nil
+		})
+	})
+}
+
+func TestFileIsRenamedInTheMiddleOfAnUploadThatReplacesIt(t *testing.T) {
+	eachRclone(t, []string{"--vfs-write-back", "10ms", "--bwlimit", "1M"}, func(t *testing.T, rclone harness.Daemon) {
+		s := kept(t, rclone, files("old", "stored"))
+		content := string(harness.Noise(1, 1<<20))
+		s.writeAndClose("old", content)
+		harness.Eventually(t, func() error {
+			if s.Store.Holds(files("old", "stored")) == nil {
+				return errors.New("the upload has not begun")
+			}
+			return nil
+		})
+		s.must(os.Rename(s.Path("old"), s.Path("new")))
+		s.stores(files("new", content))
+	})
+}
+
+func TestOnlyThisMountsPartialUploadIsRemovedAfterAKill(t *testing.T) {
+	const foreign = "folder/file.0123abcd.partial"
+	s := kept(t, slow(harness.CurrentRcloneCached()), files("folder/", "", foreign, "theirs"))
+	s.takeDown()
+	s.bringBackWith("--vfs-write-back 10ms --bwlimit 16k")
+	s.writeAndClose("folder/file", string(harness.Noise(1, 4<<20)))
+	harness.Eventually(t, func() error {
+		names, err := filepath.Glob(s.Store.Path("folder/*.partial"))
+		if len(names) < 2 {
+			return errors.Join(errors.New("the upload has not begun"), err)
+		}
+		return nil
+	})
+	s.takeDown()
+	s.bringBackWith("--vfs-write-back 1h")
+	s.must(os.Remove(s.Path("folder/file")))
+	s.must(s.Store.Holds(files("folder/", "", foreign, "theirs")))
+	if names, err := filepath.Glob(s.Path("folder/*")); err != nil || len(names) != 1 || !strings.HasSuffix(names[0], foreign) {
+		t.Errorf("the mount shows %q: %v", names, err)
+	}
+}
