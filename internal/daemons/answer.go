@@ -135,7 +135,7 @@ func (m *Mender) secure(e entry) (relay.CacheState, *relay.Upload) {
 	if statErr != nil || !data.Mode().IsRegular() {
 		return relay.CacheUnsafe, nil
 	}
-	upload := &relay.Upload{Path: e.path, Size: uint64(data.Size()), New: err == nil && record.Fingerprint == ""}
+	upload := &relay.Upload{Path: e.path, Size: uint64(data.Size())}
 	if !e.isSealed() && (err != nil || !record.complete() || e.seal() != nil) {
 		return relay.CacheUnsafe, upload
 	}

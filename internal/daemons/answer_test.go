@@ -86,14 +86,14 @@ func TestAnswerSaysWhatAKillWouldDoToEachPath(t *testing.T) {
 	} {
 		cache.put(path, record)
 	}
-	itself := []relay.Upload{{Size: 20, New: true}}
+	itself := []relay.Upload{{Size: 20}}
 	for path, want := range map[string]relay.CacheReport{
 		"waits":       {State: relay.CacheSafe, Uploads: itself},
 		"stored":      {State: relay.CacheUploaded},
 		"torn":        {State: relay.CacheUnsafe, Uploads: []relay.Upload{{Size: 20}}},
 		"missing":     {State: relay.CacheAbsent},
 		"stored/file": {State: relay.CacheAbsent},
-		"mixed":       {State: relay.CacheUnsafe, Uploads: []relay.Upload{{Path: "deep/waits", Size: 20, New: true}, {Path: "partial", Size: 20}}},
+		"mixed":       {State: relay.CacheUnsafe, Uploads: []relay.Upload{{Path: "deep/waits", Size: 20}, {Path: "partial", Size: 20}}},
 		"bell␇":       {State: relay.CacheSafe, Guessed: true, Uploads: itself},
 		"../remote":   {State: relay.CacheUnsafe},
 	} {
@@ -159,7 +159,7 @@ func TestInheritanceIncludesUploadsThatEndedBeforeTheMount(t *testing.T) {
 	if got := inherited.Partials; !slices.Equal(got.Folders, []string{"a", "c"}) || len(got.Suffixes) != 2 {
 		t.Errorf("the partial uploads are %+v", got)
 	}
-	want := []relay.Upload{{Path: "a/waits", Size: 20, New: true}, {Path: "c/sent before the mount", Size: 20, Done: true}}
+	want := []relay.Upload{{Path: "a/waits", Size: 20}, {Path: "c/sent before the mount", Size: 20, Done: true}}
 	if !slices.Equal(inherited.Uploads, want) {
 		t.Errorf("the uploads are %+v, want %+v", inherited.Uploads, want)
 	}

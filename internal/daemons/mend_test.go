@@ -94,7 +94,7 @@ func TestMendMovesASealedRecordAfterItsRenamedFile(t *testing.T) {
 	cache.ask("from", "removed")
 	cache.must(errors.Join(os.Rename(from.dataFile, to.dataFile), os.Remove(removed.dataFile)))
 	inherited := cache.restart()
-	if want := []relay.Upload{{Path: "sub/to", Size: 20, New: true}}; !slices.Equal(inherited.Uploads, want) || exists(from.recordFile) {
+	if want := []relay.Upload{{Path: "sub/to", Size: 20}}; !slices.Equal(inherited.Uploads, want) || exists(from.recordFile) {
 		t.Errorf("the uploads are %v, want %v", inherited.Uploads, want)
 	}
 	if text, err := os.ReadFile(bystander.recordFile); string(text) != uploaded {

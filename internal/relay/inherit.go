@@ -48,8 +48,6 @@ type Upload struct {
 	// Path is relative to the mount point.
 	Path string `json:"path"`
 	Size uint64 `json:"size"`
-	// New says that the daemon knows of no stored file that it replaces.
-	New bool `json:"new,omitempty"`
 	// Done says that the upload ended before the daemon mounted.
 	Done bool `json:"done,omitempty"`
 }

@@ -40,13 +40,20 @@ func (t *task) holdUploads(p state.Place) (release func()) {
 		if err != nil || fileType(entry.Attr) != unix.S_IFREG || entry.Attr.Size != upload.Size || t.isBeingWritten(t.st.ByDaemonID(entry.Node)) {
 			continue // It is another file, or one that is not uploaded before its close.
 		}
-		if !upload.New && upload.Path == "" && t.stoppingRemoves(entry) {
-			t.awaitUpload(top)
-		} else if u, err := t.stopUpload(entry); err == nil {
-			held = append(held, u)
-		} else if !errors.Is(err, errSevered) {
+		u, err := t.stopUpload(entry)
+		switch {
+		case errors.Is(err, errSevered):
+			return release
+		case err != nil:
 			t.config.Log.Warn("cannot stop a file's upload for a rename; the store may keep its old name",
 				"file", path.Join(top, upload.Path), "error", err)
+		case t.putTimeBack(entry) != nil && upload.Path == "":
+			// The upload was overwriting the stored file in place, and has removed it. The daemon
+			// can neither set that file's time nor rename it.
+			t.closeUpload(u)
+			t.awaitUpload(top)
+		default:
+			held = append(held, u)
 		}
 	}
 	return release
@@ -60,17 +67,6 @@ func (t *task) uploadsAt(path string) []Upload {
 	return reports[0].Uploads
 }
 
-// stoppingRemoves stops an upload for a moment, and reports whether that has removed the stored
-// file, as it does if the upload was overwriting it in place. The daemon cannot rename the file then.
-func (t *task) stoppingRemoves(entry wire.EntryOut) bool {
-	u, err := t.stopUpload(entry)
-	if err != nil {
-		return false
-	}
-	t.closeUpload(u)
-	return t.putTimeBack(entry) != nil // For a closed file, the daemon sets it in the store.
-}
-
 // awaitUpload waits for a file's next upload to end, or at least to have had time to begin.
 func (t *task) awaitUpload(path string) {
 	for began := t.now; t.now-began-t.config.GiveUp < t.s.Traits.Linger && !t.req.Abandoned && len(t.uploadsAt(path)) > 0; {
@@ -81,7 +77,10 @@ func (t *task) awaitUpload(path string) {
 }
 
 // openUpload is a file that the relay has opened, by the daemon's IDs.
-type openUpload struct{ node, handle uint64 }
+type openUpload struct {
+	node, handle uint64
+	flags        uint32
+}
 
 // isBeingWritten reports whether the daemon has a node open, and has changed it through that handle.
 func (t *task) isBeingWritten(n state.NodeRef) bool {
@@ -107,33 +106,42 @@ func (t *task) uploadIsFarOff(n state.NodeRef) bool {
 	return age >= 0 && age < min(t.s.Traits.Linger-renameAllowance, t.now-t.s.readyAt)
 }
 
-// stopUpload opens a file and has the daemon take it for changed. A write of no bytes past the end
-// does that, and cannot collide with an application's write.
+// stopUpload has the daemon take a file for changed, and leaves it open for reading. A write of no
+// bytes past the end does that, and cannot collide with an application's write. It sets the time.
 func (t *task) stopUpload(entry wire.EntryOut) (openUpload, error) {
-	body, err := t.call(wire.OpOpen, entry.Node, wire.Encode(wire.OpenIn{Flags: unix.O_RDWR}), nil)
+	reader, err := t.openUpload(entry, unix.O_RDONLY)
 	if err != nil {
-		return openUpload{}, err
+		return reader, err
 	}
-	u := openUpload{node: entry.Node, handle: wire.Get[wire.OpenOut](body).Handle}
+	// The daemon turns to its cache only at the first use of a handle.
 	if entry.Attr.Size > 0 {
-		err = t.touchLastByte(entry, u.handle, false)
+		err = t.touchLastByte(entry, reader.handle, false)
+	} else {
+		_, err = t.call(wire.OpRead, reader.node, wire.Encode(wire.IOIn{Handle: reader.handle, Size: 1}), nil)
 	}
-	// If the upload ends just as the file is opened, the daemon caches it as it was before. Changing
-	// it now would store that, and only another daemon will see it as it is.
+	// If the upload ends just then, the daemon caches the file as it was before. Changing it now
+	// would store that, and only another daemon will see it as it is.
 	if errors.Is(err, errMistaken) {
 		t.sever("an upload ended as its file was opened, and it now mistakes that file's size")
-		return u, errSevered
+		return reader, errSevered
+	}
+	var writer openUpload
+	if err == nil {
+		writer, err = t.openUpload(entry, unix.O_RDWR)
 	}
 	if err == nil {
-		_, err = t.call(wire.OpWrite, u.node, wire.Encode(wire.IOIn{Handle: u.handle, Offset: entry.Attr.Size + 1}), nil)
-	}
-	if err == nil {
-		err = t.putTimeBack(entry)
+		_, err = t.call(wire.OpWrite, writer.node, wire.Encode(wire.IOIn{Handle: writer.handle, Offset: entry.Attr.Size + 1}), nil)
+		t.closeUpload(writer)
 	}
 	if err != nil {
-		t.closeUpload(u)
+		t.closeUpload(reader)
 	}
-	return u, err
+	return reader, err
+}
+
+func (t *task) openUpload(entry wire.EntryOut, flags uint32) (openUpload, error) {
+	body, err := t.call(wire.OpOpen, entry.Node, wire.Encode(wire.OpenIn{Flags: flags}), nil)
+	return openUpload{node: entry.Node, handle: wire.Get[wire.OpenOut](body).Handle, flags: flags}, err
 }
 
 func (t *task) putTimeBack(entry wire.EntryOut) error {
@@ -142,7 +150,7 @@ func (t *task) putTimeBack(entry wire.EntryOut) error {
 	return err
 }
 
-// closeUpload lets the daemon queue the upload again. If it does not, the cache goes on showing that.
+// closeUpload closes a file. The last close queues its upload, and the cache shows if that fails.
 func (t *task) closeUpload(u openUpload) {
-	_, _ = t.call(wire.OpRelease, u.node, wire.Encode(wire.ReleaseIn{Handle: u.handle, Flags: unix.O_RDWR}), nil)
+	_, _ = t.call(wire.OpRelease, u.node, wire.Encode(wire.ReleaseIn{Handle: u.handle, Flags: u.flags}), nil)
 }

@@ -106,12 +106,16 @@ func TestFileThatIsRenamedAsItsUploadStartsIsStoredUnderItsNewNameOnly(t *testin
 	const delay = 10 * time.Millisecond
 	eachRclone(t, []string{"--vfs-write-back", delay.String()}, func(t *testing.T, rclone harness.Daemon) {
 		s, want, stamp := kept(t, rclone, nil), harness.Tree{}, time.Unix(1e9, 0)
-		for i := range 150 {
+		for i := range 120 {
 			from, to := fmt.Sprint("old", i), fmt.Sprint("new", i)
 			inside := ""
 			if i%3 == 0 {
 				s.must(os.Mkdir(s.Path(from), 0o755))
 				inside, want[to+"/"] = "/file", nil
+			}
+			if i%3 == 1 {
+				s.must(harness.WriteFile(s.Path(from), []byte("an earlier version")))
+				time.Sleep(2 * delay)
 			}
 			want[to+inside] = []byte(from)
 			s.must(errors.Join(harness.WriteFile(s.Path(from+inside), []byte(from)), os.Chtimes(s.Path(from+inside), stamp, stamp)))
