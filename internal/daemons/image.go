@@ -27,7 +27,7 @@ type Image struct {
 	Offset int64  `json:"offset,omitempty"`
 }
 
-// findImage returns the image that a running fuse2fs has open for writing, if any.
+// findImage returns the image that a running fuse2fs has open, or none if it only reads it.
 func findImage(pid int, run invocation) (Image, error) {
 	descriptors, err := os.ReadDir(proc.Path(pid, "fd"))
 	if err != nil {
@@ -38,12 +38,16 @@ func findImage(pid int, run invocation) (Image, error) {
 		// The mode of the link says how the file was opened.
 		opened, openedErr := os.Lstat(link)
 		path, pathErr := os.Readlink(link)
-		if openedErr != nil || pathErr != nil || opened.Mode().Perm()&0o600 != 0o600 || !run.names(link) {
-			continue
+		switch {
+		case openedErr != nil || pathErr != nil || !run.names(link):
+		case opened.Mode().Perm()&0o200 == 0:
+			return Image{}, nil
+		default:
+			return Image{Path: path, Offset: run.imageOffset()}, nil
 		}
-		return Image{Path: path, Offset: run.imageOffset()}, nil
 	}
-	return Image{}, nil
+	// That must not pass for an image that needs no check.
+	return Image{}, errors.New("find fuse2fs's image: it has no file open that its arguments name")
 }
 
 // names reports whether one of the arguments leads to the same file or block device as a link does.
@@ -104,14 +108,22 @@ func (i Image) String() string {
 }
 
 // Refusal says why a daemon that has just mounted must not get its INIT, or returns nil.
-func (q Queue) Refusal() error {
-	if q.Image.Path == "" {
+func (k Kind) Refusal(pid int) error {
+	if k != Fuse2fs {
 		return nil
 	}
-	sound, err := q.Image.sound()
+	q, err := k.FindQueue(pid, "")
+	if err != nil || q.Image.Path == "" {
+		return err
+	}
+	return q.Image.refusal()
+}
+
+func (i Image) refusal() error {
+	sound, err := i.sound()
 	if err == nil && !sound {
 		return fmt.Errorf("%s is in use, or was not unmounted cleanly, and fuse2fs would damage it: "+
-			"once nothing uses it, run e2fsck -f '%s'", q.Image.Path, q.Image)
+			"once nothing uses it, run e2fsck -f '%s'", i.Path, i)
 	}
 	return err
 }

@@ -29,8 +29,8 @@ func TestUnsoundImageIsCheckedFirstAndRefusedOtherwise(t *testing.T) {
 		q := Queue{Image: writeImage(t, "image", state)}
 		_, args, err := q.Command("/bin/fuse2fs", []string{"fuse2fs", "image", "{}"})
 		checked := len(args) > 5 && slices.Equal(args[len(args)-5:], []string{programs + "/e2fsck", q.Image.Path + "?offset=512", "/bin/fuse2fs", "image", "{}"})
-		if err != nil || checked == sound || (q.Refusal() == nil) != sound {
-			t.Errorf("state %d gives %q and the refusal %v: %v", state, args, q.Refusal(), err)
+		if err != nil || checked == sound || (q.Image.refusal() == nil) != sound {
+			t.Errorf("state %d gives %q and the refusal %v: %v", state, args, q.Image.refusal(), err)
 		}
 	}
 	if _, args, err := (Queue{Image: writeImage(t, "what?", 0)}).Command("/bin/fuse2fs", []string{"fuse2fs"}); err == nil {
@@ -52,5 +52,15 @@ func TestImageIsTheArgumentThatIsOpenForWriting(t *testing.T) {
 				t.Errorf("%q, open for writing %v, gives %+v: %v", options, writes, got, err)
 			}
 		}
+	}
+}
+
+func TestDaemonThatHasClosedItsImageIsNotTakenForAReader(t *testing.T) {
+	run := invocation{args: []string{"fuse2fs", writeImage(t, "image", 1).Path}}
+	if image, err := findImage(os.Getpid(), run); err == nil {
+		t.Errorf("it has the image %+v", image)
+	}
+	if Fuse2fs.Refusal(os.Getpid()) == nil {
+		t.Error("it may serve though its image cannot be checked")
 	}
 }

@@ -57,9 +57,10 @@ type invocation struct {
 }
 
 func invocationOf(pid int) (invocation, error) {
-	args, argsErr := os.ReadFile(proc.Path(pid, "cmdline"))
 	env, envErr := os.ReadFile(proc.Path(pid, "environ"))
 	dir, dirErr := os.Readlink(proc.Path(pid, "cwd"))
+	// This comes last: it shows whether the process was still whole when the others were read.
+	args, argsErr := os.ReadFile(proc.Path(pid, "cmdline"))
 	if err := errors.Join(argsErr, envErr, dirErr); err != nil {
 		return invocation{}, err
 	}

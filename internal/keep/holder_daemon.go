@@ -145,12 +145,12 @@ func (h *holder) connectDaemon() {
 	} else if err != nil {
 		h.log.Warn("the mount keeps its options", "reason", err)
 	}
+	if err := h.hand.Kind.Refusal(run.request.PID); err != nil {
+		h.daemonFailed(err.Error())
+		return
+	}
 	attach := relayCommand{Verb: verbAttach, Run: run.number, Traits: traits, Started: run.startedAt, AfterCleanExit: run.afterCleanExit}
 	if queue, err := h.hand.Kind.FindQueue(run.request.PID, run.request.Options.Source); err == nil {
-		if err := queue.Refusal(); err != nil {
-			h.daemonFailed(err.Error())
-			return
-		}
 		if attach.Traits.Linger = queue.Linger(); !h.hand.Established {
 			h.hand.Queue = queue // An earlier mount may have left uploads, and this one may end before INIT.
 		}

@@ -213,7 +213,7 @@ func (r *launched) mounted(request launch.Request) *mountedNotice {
 	if queue.Folder != "" && (r.Pod.Cache == "" || !strings.HasPrefix(queue.Folder, filepath.Clean(r.Pod.Cache)+"/")) {
 		mounted.Unfit = fmt.Sprintf("%s keeps files that are not uploaded yet in %s, which would be lost with its container: "+
 			"give the profile a cache, and the daemon --cache-dir={cache}", r.name, queue.Whole().Folder)
-	} else if refusal := queue.Refusal(); refusal != nil {
+	} else if refusal := kind.Refusal(request.PID); refusal != nil {
 		mounted.Unfit = refusal.Error()
 	} else if err == nil {
 		mounted.Traits.Linger = queue.Linger()
