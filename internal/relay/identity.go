@@ -103,6 +103,9 @@ func (t *task) recognises(n state.NodeRef, attr wire.Attr) bool {
 // may have overtaken them or the store may not have them yet.
 func (t *task) observe(n state.NodeRef, attr wire.Attr) {
 	node := t.st.Nodes.At(n)
+	if node.IsDir() {
+		t.sawFolder(n, attr)
+	}
 	if node.Type != unix.S_IFREG {
 		return
 	}

@@ -44,11 +44,15 @@ func (t *task) makeName(parent state.NodeRef) error {
 		return err
 	}
 	if !done {
-		body, err := t.apply(parent, fixed, rest)
-		if err != nil {
-			return err
+		repeated := q.Phase == state.Sent
+		body, failure := t.apply(parent, fixed, rest)
+		if entry, done = wire.Get[wire.EntryOut](body), failure == nil; repeated && errors.Is(failure, unix.EEXIST) {
+			// A server has acted on the last daemon's request meanwhile.
+			entry, done, err = t.madeAlready(place, want)
 		}
-		entry = wire.Get[wire.EntryOut](body)
+		if !done || err != nil {
+			return cmp.Or(err, failure)
+		}
 	}
 	if source == 0 {
 		if err := t.checkNotReused(entry); err != nil {
@@ -116,7 +120,7 @@ func (t *task) removeName(parent state.NodeRef) error {
 	case t.isPlaceholder(t.st.Child(place)):
 		t.removed(place)
 	case q.Displaced == 0:
-		if _, err := t.apply(parent, nil, q.Body); err != nil {
+		if _, err := t.apply(parent, nil, q.Body); err != nil && !q.landedLate(err) {
 			return err
 		}
 		t.removed(place)
@@ -156,6 +160,11 @@ func (t *task) rename(parent state.NodeRef) error {
 		fixed, rest := t.req.Split()
 		in.NewParent = t.st.DaemonID(newParent)
 		_, err = t.apply(parent, wire.Bytes(&in)[:len(fixed)], rest)
+		if t.req.landedLate(err) && in.Flags&unix.RENAME_EXCHANGE == 0 {
+			if _, lookupErr := t.probe(to); lookupErr == nil || errors.Is(lookupErr, errSevered) {
+				err = lookupErr
+			}
+		}
 	}
 	if err != nil {
 		return t.putBack(to, err)

@@ -129,12 +129,20 @@ func (t *task) createOnce(place state.Place, in wire.CreateIn) (n state.NodeRef,
 		}
 	}
 	if !done {
-		body, err := t.applyCreate(place, in)
-		if err != nil {
-			return 0, entry, out, err
+		repeated := t.req.Phase == state.Sent
+		body, failure := t.applyCreate(place, in)
+		switch {
+		case failure == nil:
+			entry, out = wire.Get[wire.EntryOut](body), wire.Get[wire.OpenOut](body[wire.EntryOutSize:])
+			err = t.checkNotReused(entry)
+		case repeated && errors.Is(failure, unix.EEXIST): // a server may have acted on the last daemon's request meanwhile
+			if entry, done, err = t.madeAlready(place, unix.S_IFREG); !done {
+				err = cmp.Or(err, failure)
+			}
+		default:
+			err = failure
 		}
-		entry, out = wire.Get[wire.EntryOut](body), wire.Get[wire.OpenOut](body[wire.EntryOutSize:])
-		if err := t.checkNotReused(entry); err != nil {
+		if err != nil {
 			return 0, entry, out, err
 		}
 	}

@@ -208,7 +208,17 @@ func (t *task) rememberXattr(n state.NodeRef, name string) {
 // rememberLink adds a hard link. A file that had no name is new to the history, so its bytes are read back.
 func (t *task) rememberLink(source state.NodeRef, from *state.Place, to state.Place, attr wire.Attr) error {
 	if from != nil {
-		t.rememberNames(history.Linked, *from, to)
+		c, ok := t.aboutNames(history.Linked, *from, to)
+		if c.By = history.Caller(t.who); attr.Nlink > 1 {
+			c.Fields |= history.LinkCount
+		}
+		if attr.Ino == t.st.Nodes.At(source).DaemonIno {
+			c.Fields |= history.SameIno
+		}
+		if ok {
+			t.remember(c)
+			t.syncLater(to.Parent)
+		}
 		return nil
 	} else if !t.keepsHistory() {
 		return nil
@@ -236,6 +246,17 @@ func (t *task) rememberLink(source state.NodeRef, from *state.Place, to state.Pl
 		t.rememberContent(n, write, effect{content: true, size: offset, bytes: uint64(size)})
 	}
 	return nil
+}
+
+// sawFolder takes note of a folder that has kept the time which an application gave it.
+func (t *task) sawFolder(n state.NodeRef, attr wire.Attr) {
+	if t.st.Mount.Changes.Empty() || !t.s.ready {
+		return
+	}
+	if c, ok := t.about(n, history.SetAttr); ok && t.history.tree.KeptTime(c.Path, attrOf(attr).Mtime) {
+		c.Fields, c.Attr = history.Mtime, attrOf(attr)
+		t.remember(c)
+	}
 }
 
 // sawAbsent takes note that the daemon which acknowledged a name no longer has it, so that another
@@ -282,8 +303,8 @@ func (r *Relay) doubt(q *request) {
 			c.Path, ok = r.st.Path(n), true
 		}
 	}
-	tree, twoNames := r.history.tree, c.Kind >= history.Linked && c.Kind <= history.Exchanged
-	if c.Doubtful = true; ok && (tree.Involves(c.Path) || twoNames && c.Name != "" && tree.Involves(c.Name)) {
+	tree, twoNames := r.history.tree, c.Kind == history.Linked || c.Kind == history.Renamed || c.Kind == history.Exchanged
+	if c.Doubtful = true; ok && (c.Kind != history.Linked && tree.Involves(c.Path) || twoNames && tree.Involves(c.Name)) {
 		r.remember(c)
 	}
 	q.doubted = ok && q.Move.Node == 0 // a request that made way has yet to be sent itself
@@ -304,7 +325,7 @@ func (r *Relay) doubtfulContent(q *request) (n state.NodeRef, c history.Change) 
 
 func attrOf(a wire.Attr) history.Attr {
 	return history.Attr{
-		Mode: a.Mode, UID: a.UID, GID: a.GID, Rdev: a.Rdev, Size: a.Size, Ino: a.Ino,
+		Mode: a.Mode, UID: a.UID, GID: a.GID, Rdev: a.Rdev, Size: a.Size, Ino: a.Ino, Links: a.Nlink,
 		Atime: nanoseconds(a.Atime, a.AtimeNsec), Mtime: nanoseconds(a.Mtime, a.MtimeNsec), Ctime: nanoseconds(a.Ctime, a.CtimeNsec),
 	}
 }

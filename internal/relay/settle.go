@@ -22,6 +22,10 @@ func (q *request) changesNames() bool {
 	return q.renames() || q.Op == wire.OpUnlink || q.Op == wire.OpRmdir
 }
 
+// landedLate reports whether a name that is gone can be the work of a server that acted on the last
+// daemon's request after this daemon had looked.
+func (q *request) landedLate(err error) bool { return q.Disruptions > 0 && errors.Is(err, unix.ENOENT) }
+
 // unsettled reports whether the tables may have names that the store no longer has.
 func (q *request) unsettled() bool {
 	return q.changesNames() && (q.Phase == state.Sent || q.Move.Node != 0)

@@ -143,7 +143,7 @@ func (a *application) link(from, to string) {
 	if _, folder, name := a.store.resolve(to); ok && folder != 0 {
 		a.sample(source, from, to)
 		if _, err := file.store.Link(source, folder, name); err == nil {
-			a.record(Change{Kind: Linked, Path: from, Name: to})
+			a.record(Change{Kind: Linked, Path: from, Name: to, Fields: LinkCount | SameIno})
 		}
 	}
 }

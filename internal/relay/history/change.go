@@ -38,7 +38,7 @@ const (
 	SawXattr
 	// Made makes Path with Attr. For a symbolic link, Name is its target.
 	Made
-	// Linked gives Path the further path Name.
+	// Linked gives Path the further path Name. Its Fields say how the daemon shows that.
 	Linked
 	// Removed removes Path.
 	Removed
@@ -75,6 +75,9 @@ const (
 	Mtime
 	Atime
 	Xattrs
+	// LinkCount and SameIno are not set, but show that two names are one file.
+	LinkCount
+	SameIno
 )
 
 // Attr is a file's attributes. Times are in nanoseconds since 1970.
@@ -84,6 +87,8 @@ type Attr struct {
 	Atime, Mtime, Ctime  int64
 	// Shared is the same for all names of a file with hard links, and otherwise zero.
 	Shared uint64
+	// Links is the count of its names. It is not stored.
+	Links uint32
 }
 
 func (a Attr) fileType() uint32 { return a.Mode & unix.S_IFMT }

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -61,13 +62,17 @@ func (m *memory) spend() error {
 
 // describe returns all that an application could see, by path.
 func (m *memory) describe() map[string]string {
-	seen := map[string]string{}
+	seen, first := map[string]string{}, map[Node]string{}
 	var walk func(string, Node)
 	walk = func(path string, node Node) {
 		i := m.inodes[node]
+		first[node] = cmp.Or(first[node], path)
 		seen[path] = fmt.Sprintf("%o %d %q %q %v", i.attr.Mode, i.attr.UID, i.data, i.target, i.xattrs)
-		for name, child := range i.names {
-			walk(path+"/"+name, child)
+		if first[node] != path {
+			seen[path] += " linked to " + first[node]
+		}
+		for _, name := range slices.Sorted(maps.Keys(i.names)) {
+			walk(path+"/"+name, i.names[name])
 		}
 	}
 	walk("", Root)
@@ -119,6 +124,7 @@ func (m *memory) Lookup(folder Node, name string) (Node, Attr, error) {
 func (m *memory) Stat(node Node) (Attr, error) {
 	attr := m.inodes[node].attr
 	attr.Size, attr.Ino = uint64(len(m.inodes[node].data)), uint64(node)
+	attr.Links = uint32(m.links(node))
 	return attr, nil
 }
 

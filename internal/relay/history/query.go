@@ -91,6 +91,13 @@ func (e *entry) claims() bool {
 	return e.now.modified()
 }
 
+// KeptTime reports whether a folder still has the time that an application set, although names in
+// it have changed since. Not every daemon stamps a folder then.
+func (t *Tree) KeptTime(path string, mtime int64) bool {
+	o := t.find(path)
+	return o != nil && o.retimed && o.set&Mtime == 0 && o.want.Mtime == mtime
+}
+
 // Has reports whether the store should have something at a path.
 func (t *Tree) Has(path string) bool { return t.find(path) != nil }
 

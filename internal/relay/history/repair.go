@@ -189,17 +189,24 @@ func (r *repair) place(e *entry, folder *sighting) (*sighting, error) {
 	case there.err != nil:
 	case o.want.isFolder() && !o.old && there.attr.isFolder() && r.isAnother(o, there) && !there.precious:
 		there.owner = there.candidates()[slices.IndexFunc(there.candidates(), func(other *object) bool { return other.seen })]
+	case there.owner == o && r.isCopy(there):
+		there.precious = false
 	case there.owner == o && (there.precious || !r.hasPreciousElsewhere(o)),
 		o.want.isFolder() && there.attr.isFolder() && !there.precious && !r.hasPreciousElsewhere(o) && !o.moved():
 		return there, nil
 	case there.stranger() && !there.precious && !r.SoleClient:
 		return nil, r.lose(e, strangeReason, nil)
 	}
-	spare := slices.IndexFunc(r.found[o], func(at *sighting) bool { return at.home == nil && at.owner == o && at.finding.Verdict <= Behind })
+	spare := slices.IndexFunc(r.found[o], func(at *sighting) bool {
+		return at.home == nil && at.owner == o && at.finding.Verdict <= Behind && !r.isCopy(at)
+	})
 	if spare >= 0 && (r.found[o][spare].isHomeOf(o) && len(o.homes) > 1) {
 		spare = -1
 	}
 	twin := slices.IndexFunc(r.found[o], func(at *sighting) bool { return at.owner == o && !at.attr.isFolder() && at.finding.Verdict <= Behind })
+	if placed := r.placed(o); placed >= 0 {
+		twin = placed
+	}
 	if spare < 0 && twin < 0 {
 		if reason := r.cannotMake(e, folder); reason != "" {
 			if o.doomed || !e.claims() {
@@ -225,6 +232,25 @@ func (r *repair) place(e *entry, folder *sighting) (*sighting, error) {
 		return at, r.move(at, folder, e.name)
 	}
 	return r.build(e, folder, twin)
+}
+
+// placed returns the index of an object's first sighting that has its name, or -1.
+func (r *repair) placed(o *object) int {
+	return slices.IndexFunc(r.found[o], func(at *sighting) bool { return at.home != nil && at.finding.Verdict <= Behind })
+}
+
+// isCopy reports whether a sighting is another file than the one that already has a name of its
+// owner, however alike the two are.
+func (r *repair) isCopy(at *sighting) bool {
+	o, placed := at.owner, r.placed(at.owner)
+	if placed < 0 || at.stranger() {
+		return false
+	}
+	first := r.found[o][placed]
+	if o.showsLinks&SameIno != 0 {
+		return first.fresh || at.attr.Ino != first.attr.Ino
+	}
+	return first.fresh || o.showsLinks&LinkCount != 0 && min(at.attr.Links, first.attr.Links) < 2
 }
 
 func (r *repair) hasPreciousElsewhere(o *object) bool {
@@ -337,8 +363,10 @@ func (r *repair) build(e *entry, folder *sighting, twin int) (*sighting, error) 
 	err := r.inFolders(func() (err error) {
 		switch {
 		case twin >= 0:
-			at.finding, at.fresh = r.found[o][twin].finding, false
-			at.node, err = r.store.Link(r.found[o][twin].node, folder.node, name)
+			other := r.found[o][twin]
+			other.attr.Links++
+			at.attr, at.finding, at.fresh = other.attr, other.finding, other.fresh
+			at.node, err = r.store.Link(other.node, folder.node, name)
 		case o.content != nil:
 			at.node, err = r.create(e, folder, name)
 		default:

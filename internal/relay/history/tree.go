@@ -22,6 +22,8 @@ type object struct {
 
 	// linked says that it has had several names at once.
 	linked bool
+	// showsLinks says by which attributes the daemon has shown that.
+	showsLinks Fields
 	// retimed says that an application has set its time.
 	retimed bool
 
@@ -297,7 +299,7 @@ func move(from, to *entry, c Change) {
 			}
 		}
 	case c.Kind == Linked:
-		source.linked = true
+		source.linked, source.showsLinks = true, c.Fields
 		to.change(source, c)
 	case c.Kind == Exchanged:
 		from.change(target, c)
