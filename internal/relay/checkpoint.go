@@ -147,17 +147,20 @@ func (t *task) awaitRoom() error {
 	} else if q.Op != wire.OpCreate && q.Op != wire.OpOpen {
 		return nil
 	}
-	for {
-		full := bytes > 0 && t.historyBytes() > 0 && !t.st.Journal.Fits(bytes*(1+t.s.writing)+state.ChunkSize)
-		if bytes > 0 && !full || !t.considerCheckpoint(full) {
-			return nil
-		}
-		q.awaitsRoom = true
-		err := t.sleep()
-		if q.awaitsRoom = false; err != nil {
+	// A new file comes at a better moment than the write that would not fit.
+	full := t.historyBytes() > t.st.Journal.Capacity()/4*3 && bytes == 0 ||
+		bytes > 0 && t.historyBytes() > 0 && !t.st.Journal.Fits(bytes*(1+t.s.writing)+state.ChunkSize)
+	if bytes > 0 && !full || !t.considerCheckpoint(full) {
+		return nil
+	}
+	q.awaitsRoom = true
+	defer func() { q.awaitsRoom = false }()
+	for t.checkpoint.preparing {
+		if err := t.pauseBriefly(); err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
 // takeLeave prepares a daemon that keeps changes for its clean exit. It fails only if the daemon dies.

@@ -66,7 +66,10 @@ func (r *Relay) dismiss() {
 		return
 	}
 	r.spawn(func(t *task) {
-		for t.checkpoint.preparing && t.sleep() == nil { //nolint:revive // it gives way, or dismisses the daemon itself
+		for t.checkpoint.preparing { // which gives way, or dismisses the daemon itself
+			if t.pauseBriefly() != nil {
+				return
+			}
 		}
 		if t.takeLeave() == nil {
 			t.destroy()

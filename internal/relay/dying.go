@@ -40,6 +40,30 @@ type failures struct {
 	last  time.Duration
 }
 
+func (t *task) mayBeLastWords(op wire.Op, result error) bool {
+	switch op {
+	case wire.OpInit, wire.OpDestroy, wire.OpGetxattr, wire.OpListxattr: // some daemons answer every question about attributes with EIO
+		return false
+	case wire.OpRead, wire.OpReaddir, wire.OpReaddirplus:
+		// A new connection's server knows nothing of the handle, and says so in its own way.
+		if t.s.Traits.Disconnects && result != nil && !errors.Is(result, unix.EINTR) {
+			return true
+		}
+	default:
+	}
+	torn := t.s.Traits.BlockSize != 0 && errors.Is(result, unix.EIO)
+	return lostConnection(result) && !torn
+}
+
+// cutShort reports whether the answer to a READ ends before the file does. A lost connection can look so.
+func (t *task) cutShort(header wire.InHeader, fixed []byte, size int) bool {
+	if header.Op != wire.OpRead || !t.s.Traits.Disconnects {
+		return false
+	}
+	in, n := wire.Get[wire.IOIn](fixed), t.st.ByDaemonID(header.Node)
+	return size < int(in.Size) && (n == 0 || in.Offset+uint64(size) != t.st.Nodes.At(n).Size)
+}
+
 // outlive returns a call's result, or errSevered if the daemon's death explains it.
 func (t *task) outlive(header wire.InHeader, result error) error {
 	if result == nil && len(t.failing) == 0 {
@@ -49,8 +73,7 @@ func (t *task) outlive(header wire.InHeader, result error) error {
 	if n := t.st.ByDaemonID(header.Node); n != 0 {
 		call.node = t.st.Nodes.ID(n)
 	}
-	torn := t.s.Traits.BlockSize != 0 && errors.Is(result, unix.EIO)
-	if !lostConnection(result) || torn || header.Op == wire.OpInit || header.Op == wire.OpDestroy {
+	if !t.mayBeLastWords(header.Op, result) {
 		delete(t.failing, call)
 		return result
 	}

@@ -160,6 +160,15 @@ func (t *task) call(op wire.Op, daemonID uint64, fixed, rest []byte) ([]byte, er
 }
 
 func (t *task) roundTrip(header wire.InHeader, fixed, rest []byte) ([]byte, error) {
+	body, err := t.exchangeOnce(header, fixed, rest)
+	if err == nil && t.cutShort(header, fixed, len(body)) {
+		header.Unique = t.s.nextUnique()
+		return t.exchangeOnce(header, fixed, rest)
+	}
+	return body, err
+}
+
+func (t *task) exchangeOnce(header wire.InHeader, fixed, rest []byte) ([]byte, error) {
 	if t.s.severed {
 		return nil, errSevered
 	}
