@@ -55,13 +55,23 @@ func (t *task) mayBeLastWords(op wire.Op, result error) bool {
 	return lostConnection(result) && !torn
 }
 
-// cutShort reports whether the answer to a READ ends before the file does. A lost connection can look so.
-func (t *task) cutShort(header wire.InHeader, fixed []byte, size int) bool {
-	if header.Op != wire.OpRead || !t.s.Traits.Disconnects {
-		return false
-	}
+// confirmEnd checks the answer to a READ that ends before the file was known to. A lost connection
+// can look so, and the kernel would take the file for shorter.
+func (t *task) confirmEnd(header wire.InHeader, fixed, body []byte) ([]byte, error) {
 	in, n := wire.Get[wire.IOIn](fixed), t.st.ByDaemonID(header.Node)
-	return size < int(in.Size) && (n == 0 || in.Offset+uint64(size) != t.st.Nodes.At(n).Size)
+	if len(body) == int(in.Size) || n != 0 && in.Offset+uint64(len(body)) == t.st.Nodes.At(n).Size {
+		return body, nil
+	}
+	body, err := t.call(wire.OpGetattr, header.Node, wire.Encode(wire.GetattrIn{Flags: 1, Handle: in.Handle}), nil)
+	if errors.Is(err, errSevered) {
+		return nil, err
+	}
+	end := min(wire.Get[wire.AttrOut](body).Attr.Size, in.Offset+uint64(in.Size))
+	header.Unique = t.s.nextUnique()
+	if body, err = t.exchangeOnce(header, fixed, nil); err == nil && in.Offset+uint64(len(body)) < end {
+		return nil, unix.EIO
+	}
+	return body, err
 }
 
 // outlive returns a call's result, or errSevered if the daemon's death explains it.

@@ -161,11 +161,13 @@ func (t *task) call(op wire.Op, daemonID uint64, fixed, rest []byte) ([]byte, er
 
 func (t *task) roundTrip(header wire.InHeader, fixed, rest []byte) ([]byte, error) {
 	body, err := t.exchangeOnce(header, fixed, rest)
-	if err == nil && t.cutShort(header, fixed, len(body)) {
-		header.Unique = t.s.nextUnique()
-		return t.exchangeOnce(header, fixed, rest)
+	if err == nil && header.Op == wire.OpRead && t.s.Traits.Disconnects {
+		body, err = t.confirmEnd(header, fixed, body)
 	}
-	return body, err
+	if errors.Is(err, errSevered) {
+		return nil, err
+	}
+	return body, t.outlive(header, err)
 }
 
 func (t *task) exchangeOnce(header wire.InHeader, fixed, rest []byte) ([]byte, error) {
@@ -183,7 +185,7 @@ func (t *task) exchangeOnce(header wire.InHeader, fixed, rest []byte) ([]byte, e
 	if t.s.severed {
 		return nil, errSevered
 	}
-	return t.reply.Body, t.outlive(header, errorOf(t.reply.Errno))
+	return t.reply.Body, errorOf(t.reply.Errno)
 }
 
 // exchange does what the daemon's socket is ready for.
