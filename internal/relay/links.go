@@ -2,6 +2,7 @@ package relay
 
 import (
 	"errors"
+	"slices"
 	"strconv"
 
 	"github.com/belay-storage/belay/internal/relay/state"
@@ -112,6 +113,29 @@ func (t *task) endOtherJournals(n state.NodeRef, e effect) error {
 		}
 	}
 	return nil
+}
+
+// forgetLinked makes the daemon forget the task's file, and reports whether to ask again. A daemon that
+// did not make a file's hard links itself may know it by one name only, and lose it with that name.
+func (t *task) forgetLinked() bool {
+	q := t.req
+	n := t.st.Nodes.Find(q.Node)
+	if q.Op == wire.OpLink {
+		n = t.st.Nodes.Find(wire.Get[uint64](q.Body))
+	}
+	if n == 0 || t.s.severed || !t.st.Bound(n) {
+		return false
+	}
+	node := t.st.Nodes.At(n)
+	own := len(slices.DeleteFunc(slices.Clone(t.pinned), func(other state.NodeRef) bool { return other != n }))
+	if node.Flags&state.Shared == 0 || node.Link == 0 || node.File != 0 || t.pins[n] > own {
+		return false
+	}
+	probed := len(t.s.probed)
+	t.s.probed = slices.DeleteFunc(t.s.probed, func(id uint64) bool { return id == node.DaemonID })
+	t.s.forget(node.DaemonID, node.DaemonLookups+uint64(probed-len(t.s.probed)))
+	t.st.Unbind(n)
+	return true
 }
 
 // refreshSize makes a remote store's daemon forget the size that it has cached for a

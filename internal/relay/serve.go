@@ -14,7 +14,13 @@ import (
 
 // serve takes the task's request as far as the daemon lets it. Each handler either
 // answers and returns nil, or returns the error to answer with.
-func (t *task) serve() { t.wrapUp(t.dispatch()) }
+func (t *task) serve() {
+	err := t.dispatch()
+	if errors.Is(err, unix.ENOENT) && t.forgetLinked() {
+		err = t.dispatch()
+	}
+	t.wrapUp(err)
+}
 
 func (t *task) wrapUp(err error) {
 	q := t.req

@@ -107,6 +107,12 @@ func (s *State) Bind(n NodeRef, daemonID uint64) {
 	s.byDaemon.insert(daemonID, uint32(n), &node.daemonChain)
 }
 
+// Unbind voids the current daemon's name for a bound node.
+func (s *State) Unbind(n NodeRef) {
+	s.byDaemon.remove(s.Nodes.At(n).DaemonID, uint32(n), s.daemonChain)
+	s.Nodes.Edit(n).Epoch = 0
+}
+
 // DaemonID returns the current daemon's name for a bound node.
 func (s *State) DaemonID(n NodeRef) uint64 {
 	if n == Root {
