@@ -163,10 +163,7 @@ func (r *Relay) tick() {
 	if r.activeAt != 0 && r.now-r.activeAt > tidyAfter && !r.usesProbed() {
 		r.activeAt = 0
 		if s := r.session; s != nil {
-			for _, id := range s.probed {
-				s.forget(id, 1)
-			}
-			s.probed = nil
+			s.forgetProbed()
 		}
 		r.st.Tidy()
 		r.scheduler.retireIdle()

@@ -302,3 +302,10 @@ func (s *session) forget(daemonID, lookups uint64) {
 		s.send(wire.InHeader{Op: wire.OpForget, Unique: s.nextUnique(), Node: daemonID}, wire.Bytes(&lookups), nil)
 	}
 }
+
+func (s *session) forgetProbed() {
+	for _, id := range s.probed {
+		s.forget(id, 1)
+	}
+	s.probed = nil
+}

@@ -89,6 +89,9 @@ func (t *task) repairPatiently(conditions history.Conditions) (total history.Rep
 			t.config.Log.Warn("cannot give the daemon what it lacks yet; calls wait, and the changes are kept", "error", firstError(err, report))
 		}
 		conditions.Fresh = conditions.Fresh && !t.st.Mount.Replayed
+		if len(t.s.takenOver) == 0 {
+			t.s.forgetProbed() // the daemon may be wrong about a file that it has in mind
+		}
 		for range min(tries, 10) {
 			if err := t.sleep(); err != nil {
 				return total, err

@@ -33,12 +33,12 @@ func (r *repair) removeStale(folder *sighting) error {
 		case err == nil:
 			err = unix.ENOTEMPTY
 		}
-		switch loss := (Loss{Path: e.path(), Reason: "it should be gone, and " + strangeReason, ByAnother: true}); {
+		switch loss := (Loss{Path: at.path(), Reason: "it should be gone, and " + strangeReason, ByAnother: true}); {
 		case err == nil && at.owner != nil:
 			r.repaired(e, at.owner)
-			r.Repaired[len(r.Repaired)-1].Content = nil
+			r.Repaired[len(r.Repaired)-1] = Loss{Path: loss.Path}
 		case err == nil:
-			r.Repaired, r.Forgot = append(r.Repaired, Loss{Path: e.path()}), true
+			r.Repaired, r.Forgot = append(r.Repaired, Loss{Path: loss.Path}), true
 		case errors.Is(err, unix.ENOTEMPTY), errors.Is(err, unix.EEXIST):
 			r.slight = append(r.slight, loss)
 		case !refused(err):

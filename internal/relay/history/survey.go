@@ -60,6 +60,13 @@ func (s *sighting) candidates() (objects []*object) {
 	return objects
 }
 
+func (s *sighting) path() string {
+	if s.parent.parent == nil {
+		return s.name
+	}
+	return s.parent.path() + "/" + s.name
+}
+
 // stranger reports whether it holds something that the history does not explain.
 func (s *sighting) stranger() bool { return s.owner == nil || s.finding.Verdict > Behind }
 
