@@ -135,6 +135,9 @@ func (t *task) forgetLinked() bool {
 	t.s.probed = slices.DeleteFunc(t.s.probed, func(id uint64) bool { return id == node.DaemonID })
 	t.s.forget(node.DaemonID, node.DaemonLookups+uint64(probed-len(t.s.probed)))
 	t.st.Unbind(n)
+	for range 2 { // a FORGET has no answer, and a LOOKUP could overtake it
+		_ = t.sleep() // asking again finds a daemon that has died
+	}
 	return true
 }
 
