@@ -1,7 +1,6 @@
 package try
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -83,14 +82,20 @@ func (t *trial) useAgain(ctx context.Context) error {
 		}
 		return later.work(files)
 	})
-	var wrong error
-	if err == nil {
-		err = t.inspect(ctx, func() { wrong = later.check() })
-	}
-	if err = cmp.Or(err, wrong); err != nil {
+	if err != nil {
 		return t.explainFailure(ctx, err)
 	}
-	return nil
+	t.settled = append(t.settled, later)
+	return t.inspect(ctx, func() {})
+}
+
+func pause(ctx context.Context, length time.Duration) error {
+	select {
+	case <-time.After(length):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // forgotten makes one change of each activity on a plain mount, kills the daemon after a delay,
@@ -102,13 +107,11 @@ func (t *trial) forgotten(ctx context.Context, activities []*activity, delay tim
 	err = t.withPlainMount(ctx, func(m *plainMount) error {
 		err := each(activities, func(a *activity) error { return a.work(1) })
 		if err == nil {
-			select {
-			case <-time.After(delay):
-				m.kill()
-				t.killedPlainly = true
-			case <-ctx.Done():
-				err = ctx.Err()
-			}
+			err = pause(ctx, delay)
+		}
+		if err == nil {
+			m.kill()
+			t.killedPlainly = true
 		}
 		for _, a := range activities {
 			_ = a.rest() // On a dead mount the close fails.

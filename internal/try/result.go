@@ -176,7 +176,7 @@ func (r Result) Render(out io.Writer) error {
 	}
 	switch {
 	case r.Damage == nil:
-		row("Damages its own store", "not in this trial")
+		row("Damages its own store", "not in any way that shows through a mount; check an image with its own tool")
 	case r.Damage.UnderBelay:
 		row("Damages its own store", "YES, under Belay too\n%s", r.Damage.Evidence)
 	default:

@@ -58,7 +58,7 @@ type trial struct {
 	// folder is the name of the trial's folder in the store, and made says that it may exist.
 	folder string
 	made   bool
-	// settled is work that a clean unmount stored before any kill, and that nothing touches again.
+	// settled is work that a clean unmount stored, and that nothing touches again.
 	settled []*activity
 	// kept and plain are the same activities, to be disturbed with and without Belay.
 	kept, plain []*activity
@@ -160,14 +160,21 @@ func (t *trial) settle(ctx context.Context) error {
 // inspect looks at the store on a plain mount after kills. It notes any damage, and else calls judge.
 func (t *trial) inspect(ctx context.Context, judge func()) error {
 	var damage error
-	err := t.withPlainMount(ctx, func(*plainMount) error {
+	look := func(*plainMount) error {
 		if damage = each(t.settled, (*activity).check); damage != nil {
-			damage = fmt.Errorf("what it had stored before any kill is changed: %w", damage)
+			damage = fmt.Errorf("what a clean unmount had stored is changed: %w", damage)
 		} else {
 			judge()
 		}
 		return nil
-	})
+	}
+	err := t.withPlainMount(ctx, look)
+	// Damage lasts. A daemon that is resuming uploads from its cache may only be confused until they are done.
+	if err == nil && damage != nil {
+		if err = t.withPlainMount(ctx, func(*plainMount) error { return pause(ctx, writeBackDelay) }); err == nil {
+			err = t.withPlainMount(ctx, look)
+		}
+	}
 	if errors.Is(err, errNoMount) {
 		damage, err = err, nil
 	}

@@ -116,7 +116,7 @@ func TestTryAsksAnOrdinaryUserAndShowsItsProgress(t *testing.T) {
 	result := r.finish(t, 0)
 	contains(t, result.Stderr, "a store that you can spare", "[y/N]", "Killing the daemon in the middle of", "Removing belay-try-")
 	contains(t, strings.Join(strings.Fields(result.Stdout), " "),
-		"Restarts yes", "Forgets when killed nothing", "Writes are durable at once", "everything held", "own store not in this trial", "MiB/s under Belay")
+		"Restarts yes", "Forgets when killed nothing", "Writes are durable at once", "everything held", "own store not in any way", "MiB/s under Belay")
 	harness.Check(t, r.store.Holds(usersFiles()))
 }
 
