@@ -166,7 +166,8 @@ func (s *storm) killFrom(ctx context.Context, before keep.Status, delay time.Dur
 		if status, found := s.mount.await(ctx, successor); found {
 			time.Sleep(rand.N(time.Duration(before.LastPauseMs*float64(time.Millisecond)) + 1)) //nolint:gosec // Any spread will do.
 			s.signal(status.DaemonPID)
-			before = status
+			// That may have been a parent that was leaving anyway, so no further restart is awaited.
+			before.DaemonPID = status.DaemonPID
 		}
 	}
 	status, found := s.mount.await(ctx, func(status keep.Status) bool { return successor(status) && serving(status) })

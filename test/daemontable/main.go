@@ -20,8 +20,8 @@ import (
 const (
 	beginMarker = "<!-- `make daemon-table` writes from here. -->\n"
 	endMarker   = "<!-- `make daemon-table` writes to here. -->\n"
-	heading     = "| Daemon | Tried on | Writes are durable | Forgets when killed | Under Belay | Pause | Small files, kept ÷ plain |\n" +
-		"|---|---|---|---|---|--:|--:|\n"
+	heading     = "| Daemon | Tried on | Writes are durable | Forgets when killed | Under Belay | Pause |\n" +
+		"|---|---|---|---|---|--:|\n"
 )
 
 // subject is a row of the table.
@@ -83,11 +83,12 @@ func rewrite(args []string) error {
 	table := heading
 	var failures error
 	for _, s := range subjects() {
+		began := time.Now()
 		row, err := s.row()
 		if err != nil {
 			failures = errors.Join(failures, fmt.Errorf("%s: %w", s.daemon.Name, err))
 		}
-		fmt.Print(row)
+		fmt.Printf("%s took %.0f s\n%s", s.daemon.Name, time.Since(began).Seconds(), row)
 		table += row
 	}
 	if failures != nil {
@@ -111,7 +112,6 @@ func (s subject) row() (string, error) {
 	cells := []string{
 		s.name + " " + s.version(), s.triedOn, durable, result.Forgetfulness(), verdict(result),
 		fmt.Sprintf("%.0f ms", result.Restart.MedianPauseMs),
-		fmt.Sprintf("%.2f", result.Cost.Kept.FilesPerSecond/result.Cost.Plain.FilesPerSecond),
 	}
 	return "| " + strings.Join(cells, " | ") + " |\n", nil
 }
