@@ -14,7 +14,7 @@ foreignFlags:
   helm: [--no-hooks, --reuse-values, --reset-then-reuse-values]
   kubectl: [--grace-period]
   kubelet: [--root-dir]
-  rclone: [--daemon, --devname, --vfs-cache-mode, --vfs-write-back]
+  rclone: [--daemon, --partial-suffix, --vfs-cache-mode, --vfs-write-back]
   tar: [--sparse]
 
 pages:
