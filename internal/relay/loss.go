@@ -61,6 +61,7 @@ func (r *Relay) loadLosses() error {
 
 func (r *Relay) noteLoss(note lossNote, text string) {
 	r.losses.apply(note, text)
+	delete(r.replacing, text)
 	r.risk.changed = true
 	list := &r.st.Mount.Losses
 	if len(r.losses.paths) == 0 && r.losses.damage == "" && note != noteRescued {
@@ -228,7 +229,6 @@ func (t *task) needsPlaceholder(p state.Place) bool {
 	}
 	path := t.st.PathAt(p)
 	if pid, ok := t.replacing[path]; ok && pid == t.req.PID {
-		delete(t.replacing, path)
 		return false
 	}
 	return len(t.lostUnder(path)) == 1 // a folder is left free to be made again

@@ -81,7 +81,7 @@ func (t *task) repairPatiently(conditions history.Conditions) (total history.Rep
 			t.vouchFor(path)
 		}
 		failed := slices.ContainsFunc(report.Losses, func(loss history.Loss) bool { return loss.Err != nil })
-		mayPass := slices.ContainsFunc(report.Losses, func(loss history.Loss) bool { return lostConnection(loss.Err) || errors.Is(loss.Err, unix.EAGAIN) })
+		mayPass := !conditions.SoleClient && slices.ContainsFunc(report.Losses, func(loss history.Loss) bool { return lostConnection(loss.Err) || errors.Is(loss.Err, unix.EAGAIN) })
 		if err == nil && (!failed || tries >= leastTries && (!mayPass || t.now-began >= t.config.GiveUp/4) && t.reachesStore()) {
 			return total, nil
 		}

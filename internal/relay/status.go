@@ -34,11 +34,6 @@ func (r *Relay) filesAtRisk() []FileStatus {
 	for f := range r.st.Files.All() {
 		file := r.st.Files.At(f)
 		status := FileStatus{Bytes: int64(file.Tail.Bytes - file.Head.Bytes), Protection: Protected}
-		for _, handle := range r.st.HandlesOf(f) {
-			if handle.Flags&state.Lost != 0 && handle.Writable() {
-				status.Protection = Lost
-			}
-		}
 		if file.Flags&state.Unprotected != 0 {
 			status.Protection = Unprotected
 		}

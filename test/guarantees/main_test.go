@@ -16,10 +16,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/test/harness"
+	"github.com/belay-storage/belay/test/lazyfs"
 	"github.com/belay-storage/belay/test/scripted"
 )
 
-func TestMain(m *testing.M) { harness.Main(m, scripted.Helper(), posixHelper()) }
+func TestMain(m *testing.M) { harness.Main(m, scripted.Helper(), lazyfs.Helper(), posixHelper()) }
 
 // scene is a mount, with shorthands that end the test on an error.
 type scene struct {

@@ -49,8 +49,9 @@ type Action string
 const (
 	DieBefore       Action = "killed-before-applied"
 	DieAfter        Action = "applied-then-killed"
-	Stall           Action = "stall" // until Release or an interrupt
-	Hold            Action = "hold"  // until Release
+	FailThenDie     Action = "failed-then-killed" // with EIO, and a moment later
+	Stall           Action = "stall"              // until Release or an interrupt
+	Hold            Action = "hold"               // until Release
 	SendRunt        Action = "shorter-than-a-header"
 	SendWrongLength Action = "wrong-length"
 	SendShortBody   Action = "short-body"
@@ -107,6 +108,10 @@ const (
 	// NoPassthrough stops the daemon from offering its files to the kernel, which
 	// would keep them open, and locked, after the daemon's death.
 	NoPassthrough Option = "no-passthrough"
+	// StreamsOnly refuses to open a file for writing unless that empties it, and for reading while it is written.
+	StreamsOnly Option = "streams-only"
+	// StableInodes shows a root with a large inode number, so that Belay takes all numbers for the store's.
+	StableInodes Option = "stable-inodes"
 	// AllowOther admits other users.
 	AllowOther Option = "allow_other"
 	// DefaultPermissions makes the kernel check file modes.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -36,6 +37,10 @@ func serve(args []string) error {
 			timeout = time.Hour
 		case NoPassthrough:
 			opts.DisabledCapabilities |= fuse.CAP_PASSTHROUGH
+		case StreamsOnly:
+			opts.ExtraCapabilities |= fuse.CAP_ATOMIC_O_TRUNC
+		case StableInodes:
+			opts.RootStableAttr = &fs.StableAttr{Ino: 1 << 30}
 		case AllowOther:
 			opts.AllowOther = true
 		default:
@@ -44,6 +49,7 @@ func serve(args []string) error {
 	}
 	syscall.Umask(0)
 	daemon := &trapped{RawFileSystem: fs.NewNodeFS(root, opts), control: control, calls: calls, keepPages: timeout > 0}
+	daemon.streamsOnly, daemon.streams = slices.Contains(args[3:], string(StreamsOnly)), map[uint64]bool{}
 	server, err := fuse.NewServer(daemon, args[2], &opts.MountOptions)
 	if err != nil {
 		return err

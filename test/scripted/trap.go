@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -20,6 +21,10 @@ type trapped struct {
 	control   Control
 	calls     *os.File
 	keepPages bool
+	// With streamsOnly, streams has the open files that are being written, by their handles.
+	streamsOnly bool
+	mu          sync.Mutex // protects streams
+	streams     map[uint64]bool
 }
 
 func (t *trapped) around(cancel <-chan struct{}, in *fuse.InHeader, op Op, name string, apply func() fuse.Status) fuse.Status {
@@ -47,6 +52,9 @@ func (t *trapped) around(cancel <-chan struct{}, in *fuse.InHeader, op Op, name 
 	case DieAfter:
 		apply()
 		err = unix.Kill(os.Getpid(), unix.SIGKILL)
+	case FailThenDie:
+		time.AfterFunc(20*pollInterval, func() { _ = unix.Kill(os.Getpid(), unix.SIGKILL) })
+		return fuse.EIO
 	case DieBefore:
 		err = unix.Kill(os.Getpid(), unix.SIGKILL)
 	default:
@@ -109,6 +117,7 @@ func (t *trapped) Mknod(cancel <-chan struct{}, in *fuse.MknodIn, name string, o
 
 func (t *trapped) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
 	defer t.tune(&out.OpenOut)
+	defer func() { t.stream(out.Fh, true) }()
 	return t.around(cancel, &in.InHeader, Create, name, func() fuse.Status { return t.RawFileSystem.Create(cancel, in, name, out) })
 }
 
@@ -134,7 +143,25 @@ func (t *trapped) Rename(cancel <-chan struct{}, in *fuse.RenameIn, name string,
 
 func (t *trapped) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	defer t.tune(out)
+	if writes := in.Flags&unix.O_ACCMODE != unix.O_RDONLY; t.streamsOnly && (writes && in.Flags&unix.O_TRUNC == 0 || !writes && t.stream(0, false)) {
+		return fuse.EPERM
+	}
 	return t.around(cancel, &in.InHeader, Open, "", func() fuse.Status { return t.RawFileSystem.Open(cancel, in, out) })
+}
+
+// stream notes whether a handle writes a new file, and reports whether any does.
+func (t *trapped) stream(handle uint64, writes bool) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if delete(t.streams, handle); writes {
+		t.streams[handle] = true
+	}
+	return len(t.streams) > 0
+}
+
+func (t *trapped) Release(cancel <-chan struct{}, in *fuse.ReleaseIn) {
+	t.stream(in.Fh, false)
+	t.RawFileSystem.Release(cancel, in)
 }
 
 func (t *trapped) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]byte) (n uint32, status fuse.Status) {

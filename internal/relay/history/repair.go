@@ -47,6 +47,8 @@ type repair struct {
 	wrote map[*sighting]bool
 	// stranded has the objects that could not be put in their places.
 	stranded map[*object]bool
+	// byIno has the sightings of files with hard links.
+	byIno map[uint64][]*sighting
 }
 
 // Repair brings a store to the state that the history says, as far as it safely can. New things
@@ -66,7 +68,12 @@ func (t *Tree) Repair(store Store, conditions Conditions) (Report, error) {
 	if err := r.identify(); err != nil {
 		return Report{}, err
 	}
-	r.settled = []*sighting{r.top}
+	r.settled, r.byIno = []*sighting{r.top}, map[uint64][]*sighting{}
+	for _, at := range r.all {
+		if at.attr.Links > 1 && at.attr.isFile() && at.attr.Ino != r.top.attr.Ino && at.attr.Ino != 0 {
+			r.byIno[at.attr.Ino] = append(r.byIno[at.attr.Ino], at)
+		}
+	}
 	for _, step := range []func() error{
 		func() error { return r.placeAll(r.root, r.top) }, r.gatherRemains, r.fillAll,
 		func() error { return r.removeStale(r.top) }, r.setAllAttributes,
@@ -189,6 +196,7 @@ func (r *repair) place(e *entry, folder *sighting) (*sighting, error) {
 	case there.err != nil:
 	case o.want.isFolder() && !o.old && there.attr.isFolder() && r.isAnother(o, there) && !there.precious:
 		there.owner = there.candidates()[slices.IndexFunc(there.candidates(), func(other *object) bool { return other.seen })]
+	case there.owner == o && r.isAlias(there):
 	case there.owner == o && r.isCopy(there):
 		there.precious = false
 	case there.owner == o && (there.precious || !r.hasPreciousElsewhere(o)),
@@ -198,12 +206,14 @@ func (r *repair) place(e *entry, folder *sighting) (*sighting, error) {
 		return nil, r.lose(e, strangeReason, nil)
 	}
 	spare := slices.IndexFunc(r.found[o], func(at *sighting) bool {
-		return at.home == nil && at.owner == o && at.finding.Verdict <= Behind && !r.isCopy(at)
+		return at.home == nil && at.owner == o && at.finding.Verdict <= Behind && !r.isCopy(at) && !r.isAlias(at)
 	})
 	if spare >= 0 && (r.found[o][spare].isHomeOf(o) && len(o.homes) > 1) {
 		spare = -1
 	}
-	twin := slices.IndexFunc(r.found[o], func(at *sighting) bool { return at.owner == o && !at.attr.isFolder() && at.finding.Verdict <= Behind })
+	twin := slices.IndexFunc(r.found[o], func(at *sighting) bool {
+		return at.owner == o && !at.attr.isFolder() && at.finding.Verdict <= Behind && !r.isAlias(at)
+	})
 	if placed := r.placed(o); placed >= 0 {
 		twin = placed
 	}
@@ -251,6 +261,17 @@ func (r *repair) isCopy(at *sighting) bool {
 		return first.fresh || at.attr.Ino != first.attr.Ino
 	}
 	return first.fresh || o.showsLinks&LinkCount != 0 && min(at.attr.Links, first.attr.Links) < 2
+}
+
+// isAlias reports whether a new file's sighting is also that of another object that is still wanted.
+// A daemon that renames by linking leaves such a one, and a change to either would change both.
+func (r *repair) isAlias(at *sighting) bool {
+	if o := at.owner; at.stranger() || o.old || o.content == nil || !o.content.Whole() {
+		return false
+	}
+	return slices.ContainsFunc(r.byIno[at.attr.Ino], func(other *sighting) bool {
+		return other.owner != nil && other.owner != at.owner && other.owner.alive() && other.parent.children[other.name] == other
+	})
 }
 
 func (r *repair) hasPreciousElsewhere(o *object) bool {
@@ -349,135 +370,4 @@ func widened(attr Attr) Attr {
 		attr.Mode |= unix.S_IXUSR
 	}
 	return attr
-}
-
-// build makes an object under its name, or links it there if it has a sighting with the index twin.
-// What has the name stays until the new one is complete.
-func (r *repair) build(e *entry, folder *sighting, twin int) (*sighting, error) {
-	o, name := e.now, e.name
-	if folder.children[name] != nil {
-		name = r.spareName(folder, o)
-	}
-	at := &sighting{attr: o.want, owner: o, fresh: true, children: map[string]*sighting{}}
-	at.attr.Mode |= 0o755 * bit(o.old && !o.seen)
-	err := r.inFolders(func() (err error) {
-		switch {
-		case twin >= 0:
-			other := r.found[o][twin]
-			other.attr.Links++
-			at.attr, at.finding, at.fresh = other.attr, other.finding, other.fresh
-			at.node, err = r.store.Link(other.node, folder.node, name)
-		case o.content != nil:
-			at.node, err = r.create(e, folder, name)
-		default:
-			at.node, err = r.store.Make(folder.node, name, at.attr, o.target)
-		}
-		return err
-	}, folder)
-	if err != nil {
-		return nil, err
-	}
-	r.put(at, folder, name)
-	r.wrote[at], r.found[o] = true, append(r.found[o], at)
-	if name != e.name {
-		return at, r.move(at, folder, e.name)
-	}
-	return at, nil
-}
-
-func bit(set bool) uint32 {
-	if set {
-		return 1
-	}
-	return 0
-}
-
-func (r *repair) create(e *entry, folder *sighting, name string) (Node, error) {
-	node, file, err := r.store.Create(folder.node, name, e.now.want.Mode)
-	if err != nil {
-		return 0, err
-	}
-	err = e.now.content.Rewrite(r.Source, file, true)
-	if err == nil && name == e.name && r.store.TakeOver(e.path(), file) {
-		return node, nil
-	}
-	return node, errors.Join(err, file.Close())
-}
-
-// fillAll mends the bytes of each file that is in its place.
-func (r *repair) fillAll() error {
-	patched := map[*object]bool{}
-	for i, at := range r.settled[1:] {
-		o := at.owner
-		r.store.ActAs(o.by)
-		var err error
-		if at.finding.Verdict == Behind && patched[o] { // through another of its names, unless that is a copy
-			if at.attr, err = r.store.Stat(at.node); err == nil {
-				o.content.progress = progress{}
-				at.finding, err = r.compareAgain(o, at)
-			}
-		}
-		if err == nil && at.finding.Verdict == Behind {
-			patched[o] = true
-			r.settled[i+1], err = r.patch(at)
-		}
-		switch {
-		case err != nil:
-			err = r.lose(at.home, "the daemon would not take its bytes again", err)
-		case at.finding.Verdict == Unproven:
-			err = r.lose(at.home, noRoomReason, nil)
-		case at.finding.Verdict == Strange && !o.doomed:
-			err = r.lose(at.home, strangeReason, nil)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// compareAgain is for a file that may have been written since the survey, and so proves nothing.
-func (r *repair) compareAgain(o *object, at *sighting) (Finding, error) {
-	file := &lazyFile{store: r.store, node: at.node}
-	finding, err := o.content.Compare(r.Source, Stored{File: file, Size: at.attr.Size, MayBeOld: at.finding.uncut, Overwrite: r.SoleClient}, false)
-	return finding, errors.Join(err, file.Close())
-}
-
-// patch mends a file, and returns the sighting that then has its name.
-func (r *repair) patch(at *sighting) (*sighting, error) {
-	o := at.owner
-	r.repaired(at.home, o)
-	r.wrote[at] = true
-	// An earlier file of this name can pass for the start of this one, and must not grow under its other names.
-	mayBeLinked := slices.ContainsFunc(at.candidates(), func(other *object) bool { return other != o && other.linked })
-	if replaceable := o.content.Whole() && len(o.homes) == 1; !replaceable || !mayBeLinked {
-		if err := r.patchInPlace(at); !replaceable || !RefusesRandomWrites(err) {
-			return at, err
-		}
-	}
-	whole, err := r.build(at.home, at.parent, -1)
-	if err != nil {
-		return at, err
-	}
-	whole.home = at.home
-	return whole, nil
-}
-
-func (r *repair) patchInPlace(at *sighting) error {
-	var file File
-	err := withRights(r.store, func() (err error) {
-		file, err = r.store.Open(at.node, unix.O_WRONLY)
-		return err
-	}, at)
-	if err != nil {
-		return err
-	}
-	return errors.Join(at.owner.content.Patch(r.Source, file, at.finding), file.Close())
-}
-
-// RefusesRandomWrites reports whether an error may be from a daemon that takes only a new file,
-// written from its start.
-func RefusesRandomWrites(err error) bool {
-	return slices.ContainsFunc([]error{unix.EPERM, unix.ESPIPE, unix.EINVAL, unix.EOPNOTSUPP, unix.ENOSYS, unix.EBADF},
-		func(errno error) bool { return errors.Is(err, errno) })
 }
