@@ -113,11 +113,13 @@ func TestFileThatAnotherClientRemovedStaysRemoved(t *testing.T) {
 }
 
 func TestFileThatAnotherClientRemovedDuringThePauseIsNotMadeAgain(t *testing.T) {
-	s := kept(t, gated(scripted.Daemon(scripted.StableInodes)), nil)
+	s := kept(t, failingWhileGated(scripted.Daemon(scripted.StableInodes)), nil)
 	s.put("job", "text")
 	s.takeDown()
 	s.must(os.Remove(s.Store.Path("job")))
 	s.must(os.Chtimes(s.Store.Dir, time.Now(), time.Now())) // the kernel's own stamps are coarse
+	earlier := s.status().Restarts
+	s.await(func(now harness.Status) bool { return now.Restarts > earlier+2 })
 	s.bringBack()
 	s.must(s.Store.Holds(nil))
 	s.lostAndRescued("job", "text")
