@@ -58,7 +58,8 @@ func (r *Relay) checkpointDue() bool {
 // considerCheckpoint starts one if it is time, and reports whether one is being prepared.
 func (r *Relay) considerCheckpoint(full bool) bool {
 	c := &r.checkpoint
-	if c.preparing || !r.serving() || r.drain != notAsked || r.now < c.notEvenUrgent || !(full && r.unproven() || r.checkpointDue()) {
+	wanted := full && r.unproven() || r.checkpointDue()
+	if !wanted || c.preparing || !r.serving() || r.drain != notAsked || r.now < c.notEvenUrgent {
 		return c.preparing
 	}
 	size := r.history.tree.Size()
@@ -169,13 +170,14 @@ func (t *task) takeLeave() error {
 		return nil
 	}
 	if t.unproven() && !t.st.Mount.Replayed && !t.s.Traits.SoleClient && t.st.Requests.Len() <= t.waitingRequests() {
-		paths, err := t.history.tree.Overtaken(t.daemon())
+		yielded, losses, err := t.history.tree.Overtaken(t.daemon(), t.source)
 		if errors.Is(err, errSevered) {
 			return err
 		}
-		for _, path := range paths {
-			t.remember(history.Change{Kind: history.Released, Path: path})
+		for _, c := range yielded {
+			t.remember(c)
 		}
+		t.acceptLosses(history.Report{Losses: losses})
 	}
 	for _, h := range slices.Collect(t.st.Handles.All()) {
 		if !t.st.Handles.Has(h) || !t.handleBound(h) || t.s.closing[h] || t.inUse(h) {
@@ -230,11 +232,11 @@ func (r *Relay) endSaving() {
 // checkpointServed notes that a daemon serves again.
 func (r *Relay) checkpointServed() {
 	c := &r.checkpoint
+	if misses := r.st.Mount.Misses; misses > 0 && (r.session.AfterCleanExit || c.dismissedAt != 0) {
+		c.notEvenUrgent = r.now + time.Second<<misses
+	}
 	if c.dismissedAt != 0 {
 		c.took, c.dismissedAt, c.dueAt, c.replayTime = r.now-c.dismissedAt, 0, 0, 0
 		c.notBefore = r.now + 2*c.took
-	}
-	if misses := r.st.Mount.Misses; misses > 0 && r.session.AfterCleanExit {
-		c.notEvenUrgent = r.now + time.Second<<misses
 	}
 }

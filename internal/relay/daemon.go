@@ -109,7 +109,7 @@ func (d daemonStore) open(node uint64, flags uint32) (*daemonFile, error) {
 }
 
 func (d daemonStore) Create(folder history.Node, name string, mode uint32) (history.Node, history.File, error) {
-	in := wire.CreateIn{Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC, Mode: mode}
+	in := wire.CreateIn{Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC, Mode: mode}
 	body, err := d.change(wire.OpCreate, folder, wire.Encode(in, name), nil)
 	if errors.Is(err, unix.ENOSYS) {
 		node, err := d.Make(folder, name, history.Attr{Mode: mode | unix.S_IWUSR}, "")

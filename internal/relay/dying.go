@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -20,6 +21,8 @@ const (
 	errorsAreReal = 10 * time.Second
 	// mostReconnects is how many daemons in a row must fail one kind of call on one file before its caller hears of it.
 	mostReconnects = 5
+	// fewReconnects is that for an error which an ordinary file can give too.
+	fewReconnects = 2
 )
 
 func lostConnection(err error) bool {
@@ -29,10 +32,10 @@ func lostConnection(err error) bool {
 	}, func(errno error) bool { return errors.Is(err, errno) })
 }
 
-// failingCall is a kind of call on one file, by the relay's ID for that.
+// failingCall is a kind of call on one file, by the relay's ID for that, and at one offset.
 type failingCall struct {
-	op   wire.Op
-	node uint64
+	op           wire.Op
+	node, offset uint64
 }
 
 type failures struct {
@@ -68,20 +71,35 @@ func (t *task) confirmEnd(header wire.InHeader, fixed, body []byte) ([]byte, err
 	}
 	end := min(wire.Get[wire.AttrOut](body).Attr.Size, in.Offset+uint64(in.Size))
 	header.Unique = t.s.nextUnique()
-	if body, err = t.exchangeOnce(header, fixed, nil); err == nil && in.Offset+uint64(len(body)) < end {
+	if body, err = t.exchangeOnce(header, fixed, nil); err != nil || in.Offset+uint64(len(body)) >= end {
+		return body, err
+	}
+	// The size may be old or, as in sysfs, made up. A new handle is on a connection that works.
+	size := len(body)
+	file, err := t.daemon().open(header.Node, unix.O_RDONLY)
+	if err != nil {
+		return nil, cmp.Or(unlessSevered(err), error(unix.EIO))
+	}
+	in.Handle, header.Unique = file.handle, t.s.nextUnique()
+	body, err = t.exchangeOnce(header, wire.Bytes(&in), nil)
+	body = slices.Clone(body)
+	if err = cmp.Or(err, file.Close()); err == nil && len(body) != size {
 		return nil, unix.EIO
 	}
 	return body, err
 }
 
 // outlive returns a call's result, or errSevered if the daemon's death explains it.
-func (t *task) outlive(header wire.InHeader, result error) error {
+func (t *task) outlive(header wire.InHeader, fixed []byte, result error) error {
 	if result == nil && len(t.failing) == 0 {
 		return nil
 	}
 	call := failingCall{op: header.Op}
 	if n := t.st.ByDaemonID(header.Node); n != 0 {
 		call.node = t.st.Nodes.ID(n)
+	}
+	if header.Op == wire.OpRead || header.Op == wire.OpWrite {
+		call.offset = wire.Get[wire.IOIn](fixed).Offset
 	}
 	if !t.mayBeLastWords(header.Op, result) {
 		delete(t.failing, call)
@@ -93,8 +111,12 @@ func (t *task) outlive(header wire.InHeader, result error) error {
 				delete(t.failing, other)
 			}
 		}
+		most := fewReconnects
+		if lostConnection(result) {
+			most = mostReconnects
+		}
 		// Even a daemon that connects again by itself has lost its open files.
-		if t.failing[call] = (failures{t.failing[call].count + 1, t.now}); t.failing[call].count <= mostReconnects {
+		if t.failing[call] = (failures{t.failing[call].count + 1, t.now}); t.failing[call].count <= most {
 			t.sever("it lost its connection")
 			return errSevered
 		}

@@ -24,15 +24,13 @@ func (t *task) reconcile() error {
 		t.dropHistory()
 		return nil
 	}
-	began, replayedBefore := t.now, t.st.Mount.Replayed
+	began := t.now
 	defer func() { t.checkpoint.replayTime += t.now - began }()
 	found, err := t.repairPatiently(t.conditions())
 	if err != nil {
 		return err
 	}
-	// A daemon that has exited cleanly and lacks nothing else has not lost these: others have changed them since.
-	overtaken := t.s.AfterCleanExit && !replayedBefore && len(found.Repaired) == 0 && !t.s.Traits.SoleClient
-	t.acceptLosses(found, overtaken)
+	t.acceptLosses(found)
 	if err := t.checkRepair(found); err != nil {
 		return err
 	}
@@ -133,7 +131,7 @@ func (t *task) checkRepair(found history.Report) error {
 			found.Damage = "it does not show what was just put back"
 			found.Losses = append(found.Losses, withReason(found.Repaired, found.Damage)...)
 		}
-		t.acceptLosses(found, false)
+		t.acceptLosses(found)
 	}
 	return nil
 }
@@ -146,18 +144,16 @@ func withReason(losses []history.Loss, reason string) []history.Loss {
 }
 
 // acceptLosses saves what the history has of each loss, and ends its claim on it.
-func (r *Relay) acceptLosses(report history.Report, overtaken bool) {
+func (r *Relay) acceptLosses(report history.Report) {
 	for _, loss := range report.Losses {
 		if errors.Is(loss.Err, unix.EIO) || errors.Is(loss.Err, unix.EUCLEAN) {
 			r.markDamaged("the daemon can no longer read or write " + loss.Path)
 		}
-		if !overtaken || !loss.ByAnother {
-			r.loseFromHistory(loss)
-		}
+		r.loseFromHistory(loss)
 		r.st.Commit()
 	}
 	for _, loss := range report.Losses {
-		r.remember(history.Change{Kind: history.Released, Path: loss.Path})
+		r.remember(loss.Release())
 	}
 	if report.Damage != "" {
 		r.markDamaged(report.Damage)
@@ -187,8 +183,8 @@ func (t *task) judgeHistory(found history.Report) {
 	case !found.Changed() && (planned || t.s.AfterCleanExit || !mount.Forgetful):
 		// An image that was cut off can look right and break later, so a daemon that forgets must exit cleanly.
 		t.dropHistory()
-	case !t.s.AfterCleanExit:
-	case len(found.Repaired) == 0 && (unexpected == 0 || mount.Misses > 0):
+	case !t.s.AfterCleanExit && !planned:
+	case t.s.AfterCleanExit && len(found.Repaired) == 0 && (unexpected == 0 || mount.Misses > 0):
 		if mount.Unkept |= uint32(unexpected); unexpected != 0 {
 			t.config.Log.Warn("the daemon does not store some of the modes, owners, times or extended attributes that it accepts, even when it exits cleanly")
 		}
@@ -198,12 +194,12 @@ func (t *task) judgeHistory(found history.Report) {
 		}
 		t.checkpoint.unstorable = t.history.tree.Size().Changes
 	case t.drain != notAsked && mount.Misses >= 2:
-		t.acceptLosses(history.Report{Losses: withReason(found.Repaired, "the daemon does not store it, even when it exits cleanly")}, false)
+		t.acceptLosses(history.Report{Losses: withReason(found.Repaired, "the daemon does not store it, even when given time to save")})
 		t.dropHistory()
 	default:
 		mount.Misses = min(mount.Misses+1, mostMisses)
 		if len(found.Repaired) > 0 {
-			t.config.Log.Warn("the daemon exited cleanly and had not stored everything; is its store full?", "first", found.Repaired[0].Path)
+			t.config.Log.Warn("the daemon was given time to save and did not store everything; is its store full?", "first", found.Repaired[0].Path)
 		}
 	}
 }
@@ -244,7 +240,7 @@ func (t *task) checkNotReused(entry wire.EntryOut) error {
 		}
 		loss := history.Loss{Path: t.st.Path(n), Reason: "the daemon gave its inode to a new file"}
 		loss.Content = t.history.tree.Content(loss.Path)
-		t.acceptLosses(history.Report{Losses: []history.Loss{loss}, Damage: "the daemon gave one inode to two files"}, false)
+		t.acceptLosses(history.Report{Losses: []history.Loss{loss}, Damage: "the daemon gave one inode to two files"})
 		t.s.forget(entry.Node, 1)
 		return unix.EIO
 	}

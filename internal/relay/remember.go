@@ -235,11 +235,9 @@ func (t *task) rememberLink(source state.NodeRef, from *state.Place, to state.Pl
 		if err == nil {
 			size, err = file.Read(buffer, offset)
 		}
-		if errors.Is(err, errSevered) {
-			return err
-		} else if size == 0 {
+		if err != nil || size == 0 {
 			t.rememberContent(n, nil, effect{content: true, size: attr.Size, bytes: attr.Size - offset})
-			break
+			return unlessSevered(err)
 		}
 		write := synthetic(wire.OpWrite, t.who, wire.Encode(wire.IOIn{Offset: offset, Size: uint32(size)}), buffer[:size])
 		offset += uint64(size)

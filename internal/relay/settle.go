@@ -134,6 +134,9 @@ func (t *task) settle() error {
 		if err == nil && !done && to.Parent != 0 {
 			done, err = t.finishFolderRename(from, to)
 		}
+		if err == nil && !done && to.Parent != 0 {
+			done, err = t.finishReplacement(from, to)
+		}
 	}
 	switch {
 	case err != nil:
@@ -153,6 +156,19 @@ func (t *task) settle() error {
 	}
 	t.answer(nil)
 	return nil
+}
+
+// finishReplacement makes a rename whose target is gone already. The caller may give up before the
+// request is sent again, and would then be left with neither file under that name.
+func (t *task) finishReplacement(from, to state.Place) (done bool, err error) {
+	if t.st.Child(to) == 0 || !t.keepsHistory() {
+		return false, nil
+	}
+	if _, err := t.probe(to); !gone(err) {
+		return false, unlessSevered(err)
+	}
+	_, err = t.call(wire.OpRename, t.st.DaemonID(from.Parent), wire.Encode(t.st.DaemonID(to.Parent), from.Name, to.Name), nil)
+	return err == nil, unlessSevered(err)
 }
 
 // hasLeft reports whether the file that had a name has it no longer.

@@ -35,10 +35,10 @@ func (r *Relay) streamOf(h state.HandleRef) *history.Content {
 	return nil
 }
 
-// largestStream returns a handle that writes a stream, or zero, and how much it has written.
+// largestStream returns a handle that has written to a stream, or zero, and how much.
 func (r *Relay) largestStream() (largest state.HandleRef, written uint64) {
 	for h := range r.st.Handles.All() {
-		if content := r.streamOf(h); content != nil && (largest == 0 || content.Written() > written) {
+		if content := r.streamOf(h); content != nil && content.Written() > written {
 			largest, written = h, content.Written()
 		}
 	}
@@ -53,12 +53,12 @@ func (t *task) learnAccess(node uint64, size uint64) {
 	file, err := t.daemon().open(node, unix.O_RDONLY)
 	read := 0
 	if err == nil {
-		read, _ = file.Read(make([]byte, 1), size-1)
+		read, err = file.Read(make([]byte, 1), size-1)
 		_ = file.Close() // nothing was written
 	}
 	switch {
-	case t.s.severed:
-	case read == 1:
+	case t.s.severed, lostConnection(err):
+	case read == 1, errors.Is(err, unix.EACCES): // such daemons have no modes
 		t.access = accessRandom
 	default:
 		t.access = accessStreamsOnly
@@ -87,6 +87,9 @@ func (d daemonStore) TakeOver(path string, file history.File) bool {
 // a restart. It returns the refusal if that cannot help.
 func (t *task) restream(n state.NodeRef, h state.HandleRef, refusal error) error {
 	content := t.streamOf(h)
+	if content == nil && t.st.Nodes.At(n).Size == 0 { // it was opened before the last checkpoint
+		content = history.NewContent(0)
+	}
 	if !history.RefusesRandomWrites(refusal) || content == nil || !content.Whole() {
 		return refusal
 	}
@@ -113,6 +116,6 @@ func (t *task) restream(n state.NodeRef, h state.HandleRef, refusal error) error
 	if errors.Is(err, errSevered) {
 		return errSevered
 	}
-	t.acceptLosses(history.Report{Losses: []history.Loss{{Path: t.st.Path(n), Reason: "the daemon would not go on with it: " + err.Error(), Content: content}}}, false)
+	t.acceptLosses(history.Report{Losses: []history.Loss{{Path: t.st.Path(n), Reason: "the daemon would not go on with it: " + err.Error(), Content: content}}})
 	return unix.EIO
 }

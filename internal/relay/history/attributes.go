@@ -12,7 +12,7 @@ import (
 func (r *repair) setAllAttributes() error {
 	for _, at := range slices.Backward(r.settled) {
 		o := at.owner
-		if r.stranded[o] || at.finding.Verdict > Extended {
+		if o == nil || r.stranded[o] || at.finding.Verdict > Extended {
 			continue
 		}
 		path := "."
@@ -27,7 +27,7 @@ func (r *repair) setAllAttributes() error {
 			err = r.setAttributes(o, at)
 		}
 		if refused(err) {
-			r.Losses = append(r.Losses, Loss{Path: path, Reason: "the daemon would not take its attributes again: " + err.Error(), Err: err})
+			r.Losses = append(r.Losses, Loss{Path: path, Reason: "the daemon would not take its attributes again: " + err.Error(), Err: err, OnlyAttributes: true})
 		} else if err != nil {
 			return err
 		}

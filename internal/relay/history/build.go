@@ -11,13 +11,8 @@ import (
 // What has the name stays until the new one is complete.
 func (r *repair) build(e *entry, folder *sighting, twin int) (*sighting, error) {
 	o, name := e.now, e.name
-	if stale := folder.children[name]; stale != nil && !r.Fresh && twin < 0 {
-		// This daemon has had a try already, and some cannot rename one file over another.
-		if err := r.remove(stale); err != nil {
-			return nil, err
-		}
-		stale.owner = nil
-	} else if stale != nil {
+	stale := folder.children[name]
+	if stale != nil {
 		name = r.spareName(folder, o)
 	}
 	at := &sighting{attr: o.want, owner: o, fresh: true, children: map[string]*sighting{}}
@@ -41,10 +36,49 @@ func (r *repair) build(e *entry, folder *sighting, twin int) (*sighting, error) 
 	}
 	r.put(at, folder, name)
 	r.wrote[at], r.found[o] = true, append(r.found[o], at)
-	if name != e.name {
-		return at, r.move(at, folder, e.name)
+	if stale == nil {
+		return at, nil
 	}
-	return at, nil
+	if err = r.replace(at, folder, e.name); r.Fresh || twin >= 0 || !notKept(err) {
+		return at, err
+	}
+	// The daemon cannot rename at all, but has shown that it takes the new file.
+	for _, old := range []*sighting{at, stale} {
+		if err := r.remove(old); err != nil {
+			return nil, err
+		}
+		old.owner = nil
+	}
+	return r.build(e, folder, twin)
+}
+
+// replace gives a name to a sighting that is complete.
+func (r *repair) replace(at, folder *sighting, name string) error {
+	// This daemon has had a try already, and some cannot rename one file over another.
+	if stale := folder.children[name]; stale != nil && !r.Fresh {
+		if err := r.move(at, folder, r.spareName(folder, at.owner)); err != nil {
+			return err
+		}
+		if err := r.remove(stale); err != nil {
+			return err
+		}
+		stale.owner = nil
+	}
+	return r.move(at, folder, name)
+}
+
+// bringHome gives a name to a sighting of its object from elsewhere. What has the name stays until
+// that has all its bytes.
+func (r *repair) bringHome(e *entry, at, folder *sighting) (*sighting, error) {
+	if at.finding.Verdict == Behind && folder.children[e.name] != nil {
+		if patched, err := r.tryPatch(at); err != nil {
+			return nil, err
+		} else if !patched {
+			return r.build(e, folder, -1)
+		}
+		at.finding = Finding{}
+	}
+	return at, r.replace(at, folder, e.name)
 }
 
 func bit(set bool) uint32 {
@@ -100,22 +134,16 @@ func (r *repair) fillAll() error {
 
 // compareAgain is for a file that may have been written since the survey, and so proves nothing.
 func (r *repair) compareAgain(o *object, at *sighting) (Finding, error) {
-	file := &lazyFile{store: r.store, node: at.node}
+	file := r.lazily(r.store, at)
 	finding, err := o.content.Compare(r.Source, Stored{File: file, Size: at.attr.Size, MayBeOld: at.finding.uncut, Overwrite: r.SoleClient}, false)
 	return finding, errors.Join(err, file.Close())
 }
 
 // patch mends a file, and returns the sighting that then has its name.
 func (r *repair) patch(at *sighting) (*sighting, error) {
-	o := at.owner
-	r.repaired(at.home, o)
-	r.wrote[at] = true
-	// An earlier file of this name can pass for the start of this one, and must not grow under its other names.
-	mayBeLinked := slices.ContainsFunc(at.candidates(), func(other *object) bool { return other != o && other.linked })
-	if replaceable := o.content.Whole() && len(o.homes) == 1; !replaceable || !mayBeLinked {
-		if err := r.patchInPlace(at); !replaceable || !RefusesRandomWrites(err) {
-			return at, err
-		}
+	r.repaired(at.home, at.owner)
+	if patched, err := r.tryPatch(at); patched || err != nil {
+		return at, err
 	}
 	whole, err := r.build(at.home, at.parent, -1)
 	if err != nil {
@@ -123,6 +151,22 @@ func (r *repair) patch(at *sighting) (*sighting, error) {
 	}
 	whole.home = at.home
 	return whole, nil
+}
+
+// tryPatch mends a file in place, unless it has to be built anew.
+func (r *repair) tryPatch(at *sighting) (patched bool, err error) {
+	o := at.owner
+	r.wrote[at] = true
+	// An earlier file of this name can pass for the start of this one, and must not grow under its other names.
+	mayBeLinked := slices.ContainsFunc(at.candidates(), func(other *object) bool { return other != o && other.linked })
+	replaceable := o.content.Whole() && len(o.homes) == 1
+	if replaceable && mayBeLinked {
+		return false, nil
+	}
+	if err = r.patchInPlace(at); replaceable && RefusesRandomWrites(err) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 func (r *repair) patchInPlace(at *sighting) error {

@@ -58,7 +58,8 @@ const (
 	SetXattr
 	// RemovedXattr removes the extended attribute Name.
 	RemovedXattr
-	// Released ends the history's claim on Path and what lies under it.
+	// Released ends the history's claim on Path and what lies under it. With any Fields, it ends only
+	// the claim on that object's attributes.
 	Released
 	// Parked says that a repair may put the object with the number Length under the spare Name, in
 	// the folder with the number Offset.

@@ -18,8 +18,8 @@ type Conditions struct {
 	SparePrefix string
 	// Fresh says that nothing has been written to this daemon, so that what it shows is stored.
 	Fresh bool
-	// Quick says that the last daemon had its chance to store everything, so that sizes and
-	// samples are proof enough.
+	// Quick says that the last daemon had its chance to store everything, so that the size and
+	// the last block of a file that was only appended to are proof enough.
 	Quick bool
 	// StableInodes says that inode numbers are the store's own.
 	StableInodes bool
@@ -68,6 +68,7 @@ func (s *survey) identify() error {
 	}
 	for _, at := range s.all {
 		at.entries = slices.DeleteFunc(at.entries, func(e *entry) bool { return !slices.Contains(at.parent.folders, e.folder) })
+		at.seenCandidates = nil
 		if at.err == nil && at.attr.isFolder() {
 			s.identifyFolder(at)
 		}
@@ -176,7 +177,7 @@ func (s *survey) isAnother(o *object, at *sighting) bool {
 		return other.seen && at.attr.Size == other.before.Size && at.attr.Mtime == other.before.Mtime
 	}
 	telling := o.old || at.attr.Mtime%int64(time.Millisecond) != 0 && (o.content == nil || o.content.Whole())
-	return telling && !exactly(o) && (o.set&Mtime == 0 || at.attr.Mtime != o.want.Mtime) && slices.ContainsFunc(at.candidates(), exactly)
+	return telling && !exactly(o) && (o.set&Mtime == 0 || at.attr.Mtime != o.want.Mtime) && slices.ContainsFunc(at.seen(), exactly)
 }
 
 // likeliest narrows the places of an old object by each piece of evidence that leaves any.
@@ -281,6 +282,8 @@ func (s *survey) identifyFile(store Store, at *sighting) (err error) {
 		at.finding, err = s.judge(store, at.owner, at)
 		return err
 	}
+	at.file = s.lazily(store, at)
+	defer func() { at.file, err = nil, errors.Join(err, at.file.Close()) }()
 	candidates := at.candidates()
 	rank := func(o *object) int {
 		return slices.Index([]bool{o.alive() && at.isHomeOf(o), o.alive(), true}, true)
@@ -351,14 +354,15 @@ func (s *survey) compare(store Store, o *object, at *sighting) (finding Finding,
 	if at.attr.Size > c.most && !at.isHomeOf(o) {
 		return Finding{Verdict: Strange}, nil
 	}
-	file := &lazyFile{store: store, node: at.node}
-	defer func() { err = errors.Join(err, file.Close()) }()
+	file := at.file
+	if file == nil {
+		file = s.lazily(store, at)
+		defer func() { err = errors.Join(err, file.Close()) }()
+	}
 	stored := Stored{File: file, Size: at.attr.Size, MayBeOld: o.old && s.untouched(o, at.attr)}
 	alone := len(at.entries) == 1 && len(at.entries[0].past) == 1
-	if s.Quick && at.isHomeOf(o) {
-		if alone && !o.old && !c.rewritten && stored.Size == c.size {
-			return Finding{}, nil
-		}
+	// A file that was changed in place can have its last change and lack an earlier one.
+	if s.Quick && at.isHomeOf(o) && (c.incomplete || !o.old && !c.rewritten) {
 		if same, err := c.LooksSame(s.Source, stored); same || err != nil {
 			return Finding{}, err
 		}

@@ -146,10 +146,22 @@ type Loss struct {
 	Reason string
 	// Err is the daemon's answer, if one was the cause. Another try may then succeed.
 	Err error
-	// ByAnother says that another client's later change would explain it.
-	ByAnother bool
+	// OnlyAttributes says that the bytes, or what lies under a folder, are still the history's to keep.
+	OnlyAttributes bool
 	// Content is nil unless there are bytes to rescue.
 	Content *Content
+}
+
+// Release returns the change that ends the history's claim on what is lost.
+func (l Loss) Release() Change {
+	c := Change{Kind: Released, Path: l.Path}
+	if l.OnlyAttributes {
+		c.Fields = Mode | Owner | Mtime | Atime | Xattrs
+	}
+	if l.Path == "." {
+		c.Path = ""
+	}
+	return c
 }
 
 // Everything returns each change of the history as a loss, for a mount that ends without proof of any.
@@ -191,27 +203,4 @@ func (o *object) sortedEntries() []*entry {
 		entries = append(entries, o.entries[name])
 	}
 	return entries
-}
-
-// Overtaken returns the names that another client has removed or made since our change, as the
-// daemon that acknowledged that change shows them. Its successor could not tell them from losses.
-func (t *Tree) Overtaken(store Store) (paths []string, err error) {
-	s := &survey{Tree: t, store: store}
-	if err := s.explore(); err != nil {
-		return nil, err
-	}
-	var walk func(folder *object, at *sighting)
-	walk = func(folder *object, at *sighting) {
-		for _, e := range folder.sortedEntries() {
-			switch found := at.children[e.name]; {
-			case at.err != nil, found != nil && found.err != nil, !e.claims():
-			case (found == nil) != (e.now == nil):
-				paths = append(paths, e.path())
-			case found != nil:
-				walk(e.now, found)
-			}
-		}
-	}
-	walk(t.root, s.top)
-	return paths, nil
 }

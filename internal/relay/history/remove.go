@@ -33,7 +33,7 @@ func (r *repair) removeStale(folder *sighting) error {
 		case err == nil:
 			err = unix.ENOTEMPTY
 		}
-		switch loss := (Loss{Path: at.path(), Reason: "it should be gone, and " + strangeReason, ByAnother: true}); {
+		switch loss := (Loss{Path: at.path(), Reason: "it should be gone, and " + strangeReason}); {
 		case err == nil && at.owner != nil:
 			r.repaired(e, at.owner)
 			r.Repaired[len(r.Repaired)-1] = Loss{Path: loss.Path}
@@ -44,7 +44,7 @@ func (r *repair) removeStale(folder *sighting) error {
 		case !refused(err):
 			return err
 		default:
-			loss.Reason, loss.Err, loss.ByAnother = "the daemon would not remove it again: "+err.Error(), err, false
+			loss.Reason, loss.Err = "the daemon would not remove it again: "+err.Error(), err
 			r.Losses = append(r.Losses, loss)
 		}
 	}

@@ -43,8 +43,6 @@ type repair struct {
 	settled []*sighting
 	// slight are the losses that are more likely another client's doing, unless the daemon forgets.
 	slight []Loss
-	// wrote has the sightings whose times the repair has changed.
-	wrote map[*sighting]bool
 	// stranded has the objects that could not be put in their places.
 	stranded map[*object]bool
 	// byIno has the sightings of files with hard links.
@@ -54,7 +52,7 @@ type repair struct {
 // Repair brings a store to the state that the history says, as far as it safely can. New things
 // are put in place before old ones are removed.
 func (t *Tree) Repair(store Store, conditions Conditions) (Report, error) {
-	r := &repair{survey: survey{Tree: t, Conditions: conditions, store: store}, wrote: map[*sighting]bool{}, stranded: map[*object]bool{}}
+	r := &repair{survey: survey{Tree: t, Conditions: conditions, store: store, wrote: map[*sighting]bool{}}, stranded: map[*object]bool{}}
 	if err := r.explore(); err != nil {
 		return Report{}, err
 	}
@@ -100,12 +98,12 @@ func (t *Tree) Forget() {
 	}
 }
 
-// emptied reports whether all the witnesses that no change has touched are gone, as from an
+// emptied reports whether all the witnesses that no change can have removed are gone, as from an
 // archive that was cut to nothing.
 func (r *repair) emptied() bool {
 	gone := false
 	for _, o := range r.witnesses {
-		if e := o.trail[0]; o.alive() && !o.seen && !e.claims() {
+		if e := o.trail[0]; o.alive() && !o.seen && !e.changed && !o.mayBeEmptied() {
 			if r.top.children[e.name] != nil {
 				return false
 			}
@@ -114,6 +112,19 @@ func (r *repair) emptied() bool {
 	}
 	ours := slices.ContainsFunc(r.root.sortedEntries(), func(e *entry) bool { return e.now != nil && !e.now.doubted && e.claims() })
 	return gone && (r.SoleClient || ours && len(r.top.children) == 0)
+}
+
+// mayBeEmptied reports whether anything old may have left a folder. On an object store, a folder
+// goes with its last file.
+func (o *object) mayBeEmptied() bool {
+	for _, e := range o.entries {
+		if slices.ContainsFunc(e.past, func(inner *object) bool {
+			return inner.old && (e.changed || inner.doubted || inner.released || inner.seen && !inner.modified() || inner.mayBeEmptied())
+		}) {
+			return true
+		}
+	}
+	return false
 }
 
 func (r *repair) repaired(e *entry, o *object) {
@@ -136,7 +147,7 @@ func (r *repair) lose(e *entry, reason string, cause error) error {
 		reason += ": " + cause.Error()
 	}
 	r.strand(e)
-	for _, loss := range e.appendLosses(nil, Loss{Reason: reason, Err: cause, ByAnother: cause == nil && reason != noRoomReason}, cause != nil) {
+	for _, loss := range e.appendLosses(nil, Loss{Reason: reason, Err: cause}, cause != nil) {
 		if loss.Content != nil || cause != nil || r.find(loss.Path).content != nil && r.find(loss.Path).content.changed {
 			r.Losses = append(r.Losses, loss)
 		} else {
@@ -238,8 +249,7 @@ func (r *repair) place(e *entry, folder *sighting) (*sighting, error) {
 		r.repaired(e, o)
 	}
 	if spare >= 0 {
-		at := r.found[o][spare]
-		return at, r.move(at, folder, e.name)
+		return r.bringHome(e, r.found[o][spare], folder)
 	}
 	return r.build(e, folder, twin)
 }
@@ -287,7 +297,7 @@ func (r *repair) cannotMake(e *entry, folder *sighting) string {
 		return noRoomReason
 	case !o.old, o.content != nil && o.content.changed && o.content.Whole() && r.SoleClient:
 		return ""
-	case o.want.isFolder() && !o.moved() && o.holdsNew():
+	case o.want.isFolder() && !o.moved() && o.holdsNew() && !r.SoleClient:
 		return "" // on an object store, a folder goes with its last file
 	}
 	return "it is gone from the store, and the journal has only the changes to it"

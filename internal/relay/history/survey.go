@@ -1,6 +1,7 @@
 package history
 
 import (
+	"errors"
 	"maps"
 	"slices"
 
@@ -30,9 +31,13 @@ type sighting struct {
 	home *entry
 	// fresh says that the repair has made it.
 	fresh bool
+
+	// seenCandidates and file save work while it is compared with each of its many candidates.
+	seenCandidates []*object
+	file           *lazyFile
 }
 
-// survey is a look at the store. It changes nothing.
+// survey is a look at the store. It changes nothing but the modes that would keep it out.
 type survey struct {
 	*Tree
 	Conditions
@@ -44,6 +49,8 @@ type survey struct {
 	found map[*object][]*sighting
 	// twins are the old objects that could not be told from each other.
 	twins []*object
+	// wrote has the sightings whose times or modes we have changed. If it is nil, none may be.
+	wrote map[*sighting]bool
 }
 
 // candidates returns the objects of its type that have had its name, the newest first.
@@ -58,6 +65,14 @@ func (s *sighting) candidates() (objects []*object) {
 	}
 	slices.SortFunc(objects, func(a, b *object) int { return b.number - a.number })
 	return objects
+}
+
+// seen returns the candidates that were in the store before, with known attributes.
+func (s *sighting) seen() []*object {
+	if s.seenCandidates == nil {
+		s.seenCandidates = append([]*object{}, slices.DeleteFunc(s.candidates(), func(o *object) bool { return !o.seen })...)
+	}
+	return s.seenCandidates
 }
 
 func (s *sighting) path() string {
@@ -126,7 +141,11 @@ func (s *survey) exploreLevel(folders []*sighting) ([]*sighting, error) {
 	if err == nil {
 		err = s.store.Each(len(all), func(store Store, i int) error {
 			child := all[i]
-			if child.node, child.attr, child.err = store.Lookup(child.parent.node, child.name); !absent(child.err) {
+			child.err = s.withAccess(store, child.parent, func() (err error) {
+				child.node, child.attr, err = store.Lookup(child.parent.node, child.name)
+				return err
+			})
+			if !absent(child.err) {
 				child.parent.children[child.name] = child
 			}
 			return unlessRefused(child.err)
@@ -202,21 +221,59 @@ func dropAliases(store Store, folder *sighting) error {
 	return err
 }
 
+// withAccess looks into something. If the mode that an application gave it forbids that, the owner
+// gets the right until its attributes are set.
+func (s *survey) withAccess(store Store, at *sighting, look func() error) error {
+	err := look()
+	if !errors.Is(err, unix.EACCES) || s.wrote == nil {
+		return err
+	}
+	explains := func(o *object) bool { return (o.seen || !o.old) && o.want.Mode == at.attr.Mode }
+	if wider := widened(at.attr); wider != at.attr && slices.ContainsFunc(at.candidates(), explains) {
+		if err := store.SetAttr(at.node, Mode, wider); err != nil {
+			return err
+		}
+		at.attr, s.wrote[at] = wider, true
+	}
+	return look()
+}
+
 // lazyFile opens a file when it is first read, since many comparisons need only its size.
 type lazyFile struct {
 	File
-	store Store
-	node  Node
+	open func() error
+	// start has the longest read from offset zero.
+	start []byte
 }
 
-func (f *lazyFile) Read(b []byte, offset uint64) (size int, err error) {
+func (s *survey) lazily(store Store, at *sighting) *lazyFile {
+	f := &lazyFile{}
+	f.open = func() error {
+		return s.withAccess(store, at, func() error {
+			file, err := store.Open(at.node, unix.O_RDONLY)
+			if err == nil {
+				f.File = file
+			}
+			return err
+		})
+	}
+	return f
+}
+
+func (f *lazyFile) Read(b []byte, offset uint64) (int, error) {
+	if offset+uint64(len(b)) <= uint64(len(f.start)) {
+		return copy(b, f.start[offset:]), nil
+	}
 	if f.File == nil {
-		if f.File, err = f.store.Open(f.node, unix.O_RDONLY); err != nil {
-			f.File = nil
+		if err := f.open(); err != nil {
 			return 0, err
 		}
 	}
-	return f.File.Read(b, offset)
+	size, err := f.File.Read(b, offset)
+	if offset == 0 && err == nil {
+		f.start = slices.Clone(b[:size])
+	}
+	return size, err
 }
 
 func (f *lazyFile) Close() error {

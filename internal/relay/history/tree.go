@@ -228,6 +228,10 @@ func (t *Tree) Apply(c Change) {
 		}
 	case c.Kind == Seen || c.Kind == Listed:
 		t.see(c)
+	case c.Kind == Released && c.Fields != 0:
+		if o != nil {
+			o.set, o.xattrs = 0, nil
+		}
 	case c.Kind == Made || c.Kind == Released || c.Kind >= Linked && c.Kind <= Exchanged:
 		if c.Path != "" {
 			t.applyToNames(o, c)
