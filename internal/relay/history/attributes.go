@@ -89,6 +89,8 @@ func (r *repair) setAttributes(o *object, at *sighting) (err error) {
 
 func (r *repair) setXattrs(o *object, at *sighting) error {
 	xattrs := xattrsFor(o, at)
+	// An old file with the same bytes can serve for a new one, and may have had any value.
+	anyValue := r.SoleClient || len(xattrs) > 0 && !o.old && slices.ContainsFunc(at.seen(), func(other *object) bool { return r.untouched(other, at.attr) })
 	for _, name := range slices.Sorted(maps.Keys(xattrs)) {
 		x := xattrs[name]
 		if !x.wanted {
@@ -98,7 +100,7 @@ func (r *repair) setXattrs(o *object, at *sighting) error {
 		present := err == nil
 		switch {
 		case err != nil && !errors.Is(err, unix.ENODATA):
-		case present == x.present && value == x.value, present && !r.SoleClient && !slices.Contains(x.earlier, value):
+		case present == x.present && value == x.value, present && !anyValue && !slices.Contains(x.earlier, value):
 			continue
 		case !present && !r.wrote[at] && r.byAnother(at.attr.Ctime, o.changedAt):
 			continue

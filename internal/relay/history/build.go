@@ -157,10 +157,13 @@ func (r *repair) patch(at *sighting) (*sighting, error) {
 func (r *repair) tryPatch(at *sighting) (patched bool, err error) {
 	o := at.owner
 	r.wrote[at] = true
-	// An earlier file of this name can pass for the start of this one, and must not grow under its other names.
-	mayBeLinked := slices.ContainsFunc(at.candidates(), func(other *object) bool { return other != o && other.linked })
+	// An earlier file of this name can pass for the start of this one. It must not grow under its
+	// other names, nor pass on extended attributes that the history has never seen.
+	mayBeAnother := slices.ContainsFunc(at.candidates(), func(other *object) bool {
+		return other != o && (other.linked || other.seen && r.untouched(other, at.attr))
+	})
 	replaceable := o.content.Whole() && len(o.homes) == 1
-	if replaceable && mayBeLinked {
+	if replaceable && mayBeAnother {
 		return false, nil
 	}
 	if err = r.patchInPlace(at); replaceable && RefusesRandomWrites(err) {

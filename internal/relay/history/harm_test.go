@@ -249,3 +249,21 @@ func TestEachShortLivedDaemonGetsFurther(t *testing.T) {
 		t.Error("the file differs")
 	}
 }
+
+func TestOldFileDoesNotPassItsAttributesToTheOneThatReplacesIt(t *testing.T) {
+	for _, text := range []string{"", "new text"} {
+		a, _ := withOld("", "f")
+		_ = a.store.SetAttr(a.see("f"), Mtime, Attr{Mtime: 1e18})
+		_ = a.store.SetXattr(a.see("f"), "user.tag", "old")
+		a.begin()
+		store := a.store.clone()
+		a.put("t", text)
+		_ = a.store.SetXattr(a.see("t"), "user.tag", "new")
+		a.record(Change{Kind: SetXattr, Path: "t", Name: "user.tag", Value: "new"})
+		a.moveOver("t", "f")
+		a.tryThrice(t, store, a.conditions())
+		if wrong := differences(store, a.store); len(wrong) > 0 {
+			t.Error(wrong)
+		}
+	}
+}
