@@ -5,11 +5,14 @@ package formats
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -28,6 +31,22 @@ func Sample(t *testing.T, name string) []byte {
 		t.Fatal(err)
 	}
 	return content
+}
+
+// Pages fills a sparse file from a sample: the file's size, and then each page that is not zero,
+// after its offset.
+func Pages(t *testing.T, name string, file *os.File) {
+	t.Helper()
+	const number, page = 8, 4096
+	pages := Sample(t, name)
+	err := file.Truncate(int64(binary.LittleEndian.Uint64(pages)))
+	for entry := range slices.Chunk(pages[number:], number+page) {
+		_, writeErr := file.WriteAt(entry[number:], int64(binary.LittleEndian.Uint64(entry)))
+		err = errors.Join(err, writeErr)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
 }
 
 // Whole reads a JSON sample, and fails the test unless the result, written again, has all that the

@@ -1,10 +1,8 @@
 package state
 
 import (
-	"encoding/binary"
 	"errors"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -22,16 +20,10 @@ func memoryFile(t *testing.T) *os.File {
 
 // The sample is the state of a real mount with 64 KiB of journal memory. One open file had got 17
 // pages, of a to q; another was open and unlinked; and the daemon had not answered a GETATTR of the root.
-// It is stored as the file's size, and then each page that is not zero, after its offset.
 func TestAStateOfVersion1OpensWhole(t *testing.T) {
 	const page = 4096
 	f := &fixture{t: t, file: memoryFile(t), spill: memoryFile(t)}
-	pages := formats.Sample(t, "state-v1.pages.gz")
-	must(t, f.file.Truncate(int64(binary.LittleEndian.Uint64(pages))))
-	for entry := range slices.Chunk(pages[8:], 8+page) {
-		_, err := f.file.WriteAt(entry[8:], int64(binary.LittleEndian.Uint64(entry)))
-		must(t, err)
-	}
+	formats.Pages(t, "state-v1.pages.gz", f.file)
 	_, err := f.spill.Write(formats.Sample(t, "spill-v1"))
 	must(t, err)
 	f.crash()
