@@ -69,8 +69,8 @@ func (m *Mender) mend(q Queue, e entry) error {
 	switch {
 	case err != nil && !torn:
 		return err
-	case !torn && !record.Dirty && !q.shared() && e.holdsAnotherFile():
-		// rclone would take that file for a copy of the stored one, and never upload it.
+	case !torn && !q.shared() && e.holdsAnotherFile() && (!record.Dirty || !e.isSealed()):
+		// rclone would take that file for a copy of the stored one, or upload it with the other's time.
 		return q.setAside(e)
 	case !torn && !record.Dirty && record.Fingerprint == "" && (record.Size == 0 || !q.shared()):
 		// The last rclone had lost track of the stored file. The next would take this for a copy of it.

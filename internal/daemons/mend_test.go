@@ -102,17 +102,19 @@ func TestMendMovesASealedRecordAfterItsRenamedFile(t *testing.T) {
 	}
 }
 
-func TestMendDoesNotLetARenamedFilePassForACopyOfTheOneItReplaced(t *testing.T) {
-	cache := newTestCache(t)
-	to := cache.put("to", uploaded)
-	from := cache.put("from", awaitsUpload)
-	// Creation times are coarse.
-	cache.eventually("a younger file", func() bool {
-		cache.must(errors.Join(os.WriteFile(from.dataFile, nil, 0o600), os.Rename(from.dataFile, to.dataFile)))
-		return to.holdsAnotherFile()
-	})
-	if cache.restart(); exists(to.recordFile) {
-		t.Error("the record of the replaced file is left")
+func TestMendDoesNotLetARenamedFilePassForTheOneItReplaced(t *testing.T) {
+	for _, record := range []string{uploaded, awaitsUpload} {
+		cache := newTestCache(t)
+		to := cache.put("to", record)
+		from := cache.put("from", awaitsUpload)
+		// Creation times are coarse.
+		cache.eventually("a younger file", func() bool {
+			cache.must(errors.Join(os.WriteFile(from.dataFile, nil, 0o600), os.Rename(from.dataFile, to.dataFile)))
+			return to.holdsAnotherFile()
+		})
+		if cache.restart(); exists(to.recordFile) {
+			t.Errorf("the record of the replaced file is left: %s", record)
+		}
 	}
 }
 

@@ -235,8 +235,14 @@ func (t *task) checkNotReused(entry wire.EntryOut) error {
 			continue
 		}
 		t.pin(n)
-		if attr, err := t.probe(t.st.Place(node.Link)); err != nil || attr.Ino != ino {
+		hadBytes := node.Size > 0 || node.IsDir()
+		attr, err := t.probe(t.st.Place(node.Link))
+		if err != nil || attr.Ino != ino {
 			return unlessSevered(err)
+		}
+		// A daemon that makes its numbers up can repeat one, and harm neither file.
+		if !t.s.Traits.SoleClient && (!hadBytes || attr.Size != entry.Attr.Size || fileType(attr) == unix.S_IFDIR && attr.Mtime != entry.Attr.Mtime) {
+			return nil
 		}
 		loss := history.Loss{Path: t.st.Path(n), Reason: "the daemon gave its inode to a new file"}
 		loss.Content = t.history.tree.Content(loss.Path)
