@@ -4,8 +4,8 @@
 // The kernel sees only the relay's node IDs and handles. Each run of the daemon is
 // an epoch, in which those are bound to the daemon's own as they are needed. When
 // the daemon dies, every task unwinds and its request stays in the table. The next
-// epoch finds out what the requests in flight did, restores the open files, and
-// serves the table from the top. A new relay starts in just that condition, so there
+// epoch puts back the changes that the daemon had not stored, finds out what the requests
+// in flight did, restores the open files, and serves the table from the top. A new relay starts in just that condition, so there
 // is one recovery path.
 //
 // One goroutine does everything, running each request as a coroutine. Two rules make

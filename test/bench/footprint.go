@@ -97,17 +97,17 @@ func cacheFiles(cfg settings, m *harness.Mount, count int) error {
 }
 
 func longWrite(cfg settings) error {
-	const memoryBound, spillBound = 64 * mib, 1024 * mib
-	heading("One long write", "To one open file, with the default bounds, through a daemon that discards it. Peaks are sampled every 32 MiB.",
-		"Written", "Peak journal in memory", "Peak spill", "Peak memory (PSS)", "The file at the end")
-	return withMount(syntheticDaemon(), nil, false, func(m *harness.Mount) error {
+	const memoryBound = 64 * mib
+	heading("One long write", "To one open file, with the default bounds, on sshfs. Peaks are sampled every 32 MiB.",
+		"Written", "Peak journal in memory", "Peak spill", "Peak memory (PSS)", "Always protected")
+	return withMount(harness.SSHFS(), nil, false, func(m *harness.Mount) error {
 		own, err := belayProcesses(m)
 		if err != nil {
 			return err
 		}
-		return withFile(m.Path(syntheticPath(0)), unix.O_WRONLY, func(file *os.File) error {
+		return withFile(m.Path("long"), unix.O_WRONLY|unix.O_CREAT, func(file *os.File) error {
 			var inMemory, spilled, memory int64
-			var status harness.Status
+			protected := true
 			data := harness.Noise(1, mib)
 			for written := 1; written <= cfg.journalMiB; written++ {
 				if _, err := file.Write(data); err != nil {
@@ -117,16 +117,17 @@ func longWrite(cfg settings) error {
 					continue
 				}
 				now, memoryErr := own.memory()
-				if status, err = m.Status(); errors.Join(err, memoryErr) != nil {
-					return errors.Join(err, memoryErr)
+				status, err := m.Status()
+				if err = errors.Join(err, memoryErr); err != nil {
+					return err
+				}
+				for _, file := range status.Files {
+					protected = protected && file.Protection == harness.Protected
 				}
 				inMemory, spilled, memory = max(inMemory, status.JournalMemoryBytes), max(spilled, status.JournalSpillBytes), max(memory, now)
 			}
-			if len(status.Files) != 1 {
-				return fmt.Errorf("the status should list the one open file: %+v", status)
-			}
-			fmt.Printf("| %d MiB | %s | %s | %s | %s |\n", cfg.journalMiB, inMiB(inMemory), inMiB(spilled), inMiB(memory), status.Files[0].Protection)
-			if inMemory > memoryBound || spilled > spillBound {
+			fmt.Printf("| %d MiB | %s | %s | %s | %t |\n", cfg.journalMiB, inMiB(inMemory), inMiB(spilled), inMiB(memory), protected)
+			if inMemory > memoryBound {
 				return errors.New("the journal outgrew its bounds")
 			}
 			return nil

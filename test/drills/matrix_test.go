@@ -82,7 +82,7 @@ func (s storage) class(t *testing.T) string {
 		tenant := suite.NewTenant(t, "sshfs")
 		server := suite.Must(tenant.NewSSH(t.Context(), cluster.N1))(t)
 		// A drill's partition must leave the storage in reach, and the lab's cuts off this server too. With the
-		// example's keep-alive, one of over 30 seconds would give EIO to the node's other writers.
+		// example's keep-alive, one that outlasts the give-up time would give EIO to the node's other writers.
 		suite.Check(t, server.Profile().Edit(t.Context(), func(spec *v1alpha1.FuseProfileSpec) {
 			for i, word := range spec.Command {
 				spec.Command[i] = strings.Replace(word, "ServerAliveInterval=10", "ServerAliveInterval=0", 1)
