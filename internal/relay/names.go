@@ -110,6 +110,9 @@ func (t *task) removeName(parent state.NodeRef) error {
 	defer release()
 	t.holdFolder(parent)
 	if err == nil {
+		err = t.listAgain(parent)
+	}
+	if err == nil {
 		err = t.makeWay(place)
 	}
 	switch {
