@@ -60,7 +60,8 @@ func (t *task) conditions() history.Conditions {
 }
 
 // repairPatiently tries again while the daemon's errors may pass. While it cannot reach its store
-// at all, that is for ever: nothing can be known then, and the history is kept.
+// at all, that is for ever: nothing can be known then, and the history is kept. But a daemon that
+// has an image or a vault to itself, and cannot read its top folder, has damaged it.
 func (t *task) repairPatiently(conditions history.Conditions) (total history.Report, err error) {
 	const leastTries = 3
 	for tries, began := 1, t.now; ; tries++ {
@@ -81,6 +82,11 @@ func (t *task) repairPatiently(conditions history.Conditions) (total history.Rep
 		failed := slices.ContainsFunc(report.Losses, func(loss history.Loss) bool { return loss.Err != nil })
 		mayPass := !conditions.SoleClient && slices.ContainsFunc(report.Losses, func(loss history.Loss) bool { return lostConnection(loss.Err) || errors.Is(loss.Err, unix.EAGAIN) })
 		if err == nil && (!failed || tries >= leastTries && (!mayPass || t.now-began >= t.config.GiveUp/4) && t.reachesStore()) {
+			return total, nil
+		}
+		if conditions.SoleClient && tries >= leastTries && t.now-began >= t.config.GiveUp/4 && !t.s.severed {
+			total.Damage = "the daemon can no longer read its top folder"
+			total.Losses = t.history.tree.Everything(total.Damage)
 			return total, nil
 		}
 		if tries == leastTries {
