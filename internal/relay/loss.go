@@ -216,7 +216,7 @@ func (t *task) servePlaceholder(n state.NodeRef) error {
 // replaces reports whether an open may be the start of writing a file anew. Unless the daemon
 // truncates as it opens, the kernel does not show O_TRUNC.
 func (r *Relay) replaces(flags uint32) bool {
-	if r.agreed(wire.FeatureAtomicTrunc) {
+	if r.opensTruncate() {
 		return flags&unix.O_TRUNC != 0
 	}
 	return flags&(unix.O_ACCMODE|unix.O_APPEND) == unix.O_WRONLY

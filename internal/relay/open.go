@@ -32,7 +32,7 @@ func (t *task) open(n state.NodeRef) error {
 }
 
 func (r *Relay) truncatesOnOpen(msg *message) bool {
-	return msg.Op == wire.OpOpen && wire.Get[wire.OpenIn](msg.Body).Flags&unix.O_TRUNC != 0 && r.agreed(wire.FeatureAtomicTrunc)
+	return msg.Op == wire.OpOpen && wire.Get[wire.OpenIn](msg.Body).Flags&unix.O_TRUNC != 0 && r.opensTruncate()
 }
 
 func (t *task) openLatched(n state.NodeRef, truncates bool) error {
@@ -90,7 +90,10 @@ func countDown(counts map[state.NodeRef]int, n state.NodeRef) {
 	}
 }
 
-func (r *Relay) agreed(feature wire.Features) bool { return r.st.Mount.Agreed.Features()&feature != 0 }
+// opensTruncate reports whether O_TRUNC reaches the daemon with the OPEN, and not as a SETATTR.
+func (r *Relay) opensTruncate() bool {
+	return r.st.Mount.Agreed.Features()&wire.FeatureAtomicTrunc != 0
+}
 
 // create serves CREATE and TMPFILE.
 func (t *task) create(parent state.NodeRef) error {

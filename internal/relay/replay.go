@@ -218,7 +218,7 @@ func (t *task) rewrite(plan *replay, n state.NodeRef, h state.HandleRef) error {
 	fromStart := !t.handleBound(h) && file.Flags&state.Whole != 0 && t.st.Nodes.At(n).Flags&state.Shared == 0
 	var extra uint32
 	if fromStart {
-		if t.widen(n, emptying()); t.agreed(wire.FeatureAtomicTrunc) {
+		if t.widen(n, emptying()); t.opensTruncate() {
 			extra = unix.O_TRUNC
 		}
 	}

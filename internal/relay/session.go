@@ -185,16 +185,6 @@ func (t *task) exchangeOnce(header wire.InHeader, fixed, rest []byte) ([]byte, e
 	if t.s.severed {
 		return nil, errSevered
 	}
-	if header.Op != wire.OpRead && header.Op != wire.OpRelease && header.Op != wire.OpReleasedir && header.Op != wire.OpGetxattr {
-		e := wire.Get[wire.EntryOut](t.reply.Body)
-		f, _ := os.OpenFile(os.Getenv("TRACE"), os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o644)
-		all := slices.Concat(fixed, rest)
-		if header.Op == wire.OpWrite {
-			all = nil
-		}
-		fmt.Fprintf(f, "%s e%d app=%t %v node=%d %q -> %d node=%d nlink=%d size=%d\n", time.Now().Format("04:05.000"), t.st.Mount.Epoch, t.req != nil, header.Op, header.Node, all[max(0, len(all)-50):], t.reply.Errno, e.Node, e.Attr.Nlink, e.Attr.Size)
-		f.Close()
-	}
 	return t.reply.Body, errorOf(t.reply.Errno)
 }
 

@@ -7,7 +7,6 @@ import (
 
 	"github.com/belay-storage/belay/internal/relay/history"
 	"github.com/belay-storage/belay/internal/relay/state"
-	"github.com/belay-storage/belay/internal/relay/wire"
 )
 
 // Some daemons upload a new file as it is written, and never open it for writing again. A stream is
@@ -100,7 +99,7 @@ func (t *task) restream(n state.NodeRef, h state.HandleRef, refusal error) error
 	}
 	file, err := t.daemon().open(t.st.DaemonID(n), unix.O_WRONLY|unix.O_TRUNC)
 	if err == nil {
-		if !t.agreed(wire.FeatureAtomicTrunc) {
+		if !t.opensTruncate() {
 			err = unlessSevered(file.Truncate(0))
 		}
 		if err == nil {

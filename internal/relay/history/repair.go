@@ -328,7 +328,7 @@ func (r *repair) makeWay(there *sighting, o *object) error {
 
 // spareName returns a free name in a folder at which a later survey looks for an object.
 func (r *repair) spareName(folder *sighting, o *object) string {
-	name := r.SparePrefix + strconv.Itoa(r.Tree.entries)
+	name := r.SparePrefix + strconv.Itoa(r.entries)
 	r.Record(Change{Kind: Parked, Name: name, Offset: uint64(folder.owner.number), Length: uint64(o.number)})
 	return name
 }
