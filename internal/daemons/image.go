@@ -107,14 +107,13 @@ func (i Image) String() string {
 	return fmt.Sprintf("%s?offset=%d", i.Path, i.Offset)
 }
 
-// Refusal says why a daemon that has just mounted must not get its INIT, or returns nil.
-func (k Kind) Refusal(pid int) error {
+// Refusal says why a daemon that has just mounted must not get its INIT, or returns nil. It takes
+// the results of FindQueue.
+func (k Kind) Refusal(q Queue, unknown error) error {
 	if k != Fuse2fs {
 		return nil
-	}
-	q, err := k.FindQueue(pid, "")
-	if err != nil || q.Image.Path == "" {
-		return err
+	} else if unknown != nil || q.Image.Path == "" {
+		return unknown
 	}
 	return q.Image.refusal()
 }

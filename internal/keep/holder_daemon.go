@@ -145,12 +145,12 @@ func (h *holder) connectDaemon() {
 	} else if err != nil {
 		h.log.Warn("the mount keeps its options", "reason", err)
 	}
-	if err := h.hand.Kind.Refusal(run.request.PID); err != nil {
+	if err := h.hand.Kind.Refusal(run.request.Queue, run.request.QueueErr); err != nil {
 		h.daemonFailed(err.Error())
 		return
 	}
 	attach := relayCommand{Verb: verbAttach, Run: run.number, Traits: traits, Started: run.startedAt, AfterCleanExit: run.afterCleanExit}
-	if queue, err := h.hand.Kind.FindQueue(run.request.PID, run.request.Options.Source); err == nil {
+	if queue, err := run.request.Queue, run.request.QueueErr; err == nil {
 		if attach.Traits.Linger = queue.Linger(); !h.hand.Established {
 			h.hand.Queue = queue // An earlier mount may have left uploads, and this one may end before INIT.
 		}
@@ -172,7 +172,7 @@ func (h *holder) checkAccess(request launch.Request) error {
 
 // checkUploads refuses a new daemon that would not see the files which the old one has yet to upload.
 func (h *holder) checkUploads(request launch.Request) error {
-	if queue, err := h.hand.Kind.FindQueue(request.PID, request.Options.Source); err == nil && queue.Folder == h.hand.Queue.Folder {
+	if request.QueueErr == nil && request.Queue.Folder == h.hand.Queue.Folder {
 		return nil
 	}
 	uploads, err := h.hand.Queue.Pending()
@@ -241,7 +241,7 @@ func (h *holder) daemonGreeted(pid int) {
 	}
 	run.process, h.hand.Server = process.ID, process.ID
 	run.libfuse = h.hand.SavesAtExit && supervise.UsesLibfuse(process.PID)
-	if queue, err := h.hand.Kind.FindQueue(process.PID, run.request.Options.Source); err == nil {
+	if queue, err := run.request.Queue, run.request.QueueErr; err == nil {
 		h.hand.Queue = queue
 	} else {
 		h.log.Warn("an unmount may not wait for the daemon's uploads", "error", err)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -30,6 +31,19 @@ func TestFuse2fsGivesNoBlockToTwoFilesAfterAKill(t *testing.T) {
 		s.must(checkImage(s.Store))
 		s.must(s.Store.Holds(want))
 	})
+}
+
+func TestFuse2fsThatGoesIntoTheBackgroundIsCheckedToo(t *testing.T) {
+	harness.Require(t, "e2fsck")
+	store := harness.NewStore(t, harness.Fuse2fs(), nil)
+	foreground := store.Argv
+	store.Argv = slices.DeleteFunc(slices.Clone(foreground), func(arg string) bool { return arg == "-f" })
+	m := harness.NewMount(t, store, harness.Options{})
+	harness.Check(t, harness.WriteFile(m.Path("a"), []byte("one")))
+	_, err := m.Kill(harness.RoleDaemon)
+	harness.Check(t, errors.Join(err, harness.WriteFile(m.Path("b"), []byte("two")), m.Unmount()))
+	store.Argv = foreground
+	harness.Check(t, errors.Join(checkImage(store), store.Holds(files("a", "one", "b", "two"))))
 }
 
 func TestFuse2fsIsRefusedAnImageThatWasNotUnmountedCleanly(t *testing.T) {

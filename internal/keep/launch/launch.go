@@ -22,6 +22,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
@@ -64,6 +65,10 @@ type Request struct {
 	// PID is the process or thread that wants to mount, behind any script, and Program its name.
 	PID     int
 	Program string
+	// Queue, or why it is unknown, is read while that process waits for its mount. It may exit
+	// right afterwards, and leave the work to a child in another folder.
+	Queue    daemons.Queue
+	QueueErr error
 }
 
 // Daemon is a running daemon.

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
@@ -104,6 +105,7 @@ func (t *trap) admit(pid int, options fusemount.Options) (*Request, error) {
 	}
 	request := &Request{Options: options}
 	request.PID, request.Program = principal(pid)
+	request.Queue, request.QueueErr = daemons.Identify(options.Subtype, request.Program).FindQueue(request.PID, options.Source)
 	return request, nil
 }
 

@@ -209,11 +209,11 @@ func (r *launched) mounted(request launch.Request) *mountedNotice {
 		r.mounter, r.saves, r.libfuse = request.PID, traits.SavesAtExit(), supervise.UsesLibfuse(request.PID)
 	})
 	mounted := &mountedNotice{Options: request.Options, Traits: traits, Started: r.startedAt, Known: !traits.SavesAtExit()}
-	queue, err := kind.FindQueue(request.PID, request.Options.Source)
+	queue, err := request.Queue, request.QueueErr
 	if queue.Folder != "" && (r.Pod.Cache == "" || !strings.HasPrefix(queue.Folder, filepath.Clean(r.Pod.Cache)+"/")) {
 		mounted.Unfit = fmt.Sprintf("%s keeps files that are not uploaded yet in %s, which would be lost with its container: "+
 			"give the profile a cache, and the daemon --cache-dir={cache}", r.name, queue.Whole().Folder)
-	} else if refusal := kind.Refusal(request.PID); refusal != nil {
+	} else if refusal := kind.Refusal(queue, err); refusal != nil {
 		mounted.Unfit = refusal.Error()
 	} else if err == nil {
 		mounted.Traits.Linger = queue.Linger()
