@@ -44,7 +44,7 @@ func TestNodesMayNeitherReadSecretsNorMakePods(t *testing.T) {
 			for _, resource := range rule.Resources {
 				for _, verb := range rule.Verbs {
 					switch right := verb + " " + resource; right {
-					case "get pods", "get volumeattachments", "create events", "patch events":
+					case "get pods", "get persistentvolumes", "get volumeattachments", "create events", "patch events":
 					case "get namespaces":
 						if !slices.Equal(rule.ResourceNames, []string{"kube-system"}) {
 							t.Errorf("a node may get the namespaces %q", rule.ResourceNames)
