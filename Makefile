@@ -6,7 +6,7 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 # which no exclusion matches.
 export GOLANGCI_LINT_CACHE ?= $(CURDIR)/.tools/lint-cache
 # The packages that have files for the tests' build tags.
-TAGGED := ./internal/crash ./internal/keep ./internal/cli ./internal/pool
+TAGGED := ./internal/crash ./internal/keep/onhost ./internal/cli ./internal/pool
 
 BELAY_KILLS ?= 1000
 # A count, because Go 1.26 may report the end of a time as a failure: https://go.dev/issue/75804

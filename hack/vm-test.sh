@@ -27,8 +27,8 @@ build belay -tags crashpoints,nodriver
 # Linking Kubernetes takes long, so it is left to the packages that ask for it.
 if grep -qsr --include='*_test.go' 'Driver: true' "${folders[@]}"; then build belay-driver -tags crashpoints; fi
 # Belay as it will be once the hand-over has changed.
-sed 's/const handoverVersion = /&1000 + /' internal/keep/handover.go >"$OUT/handover.txt"
-jq -n --arg from "$PWD/internal/keep/handover.go" --arg to "$OUT/handover.txt" '{Replace: {($from): $to}}' >"$OUT/overlay"
+sed 's/const handoverVersion = /&1000 + /' internal/keep/onhost/handover.go >"$OUT/handover.txt"
+jq -n --arg from "$PWD/internal/keep/onhost/handover.go" --arg to "$OUT/handover.txt" '{Replace: {($from): $to}}' >"$OUT/overlay"
 build belay-next -tags nodriver -overlay "$OUT/overlay"
 for folder in "${folders[@]}"; do go test -c -vet=off -ldflags=-w -o "$OUT/$folder.test" "./$folder"; done
 

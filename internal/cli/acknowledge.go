@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/onhost"
 	"github.com/belay-storage/belay/internal/report"
 )
 
 func newAcknowledgeCommand() *cobra.Command {
-	var client keep.Client
+	var client onhost.Client
 	cmd := &cobra.Command{
 		Use:   "acknowledge [flags] MOUNTPOINT [PATH...]",
 		Short: "Accept the loss of files, so that they can be opened again",

@@ -9,12 +9,12 @@ import (
 
 	"github.com/belay-storage/belay/internal/doctor"
 	"github.com/belay-storage/belay/internal/doctor/machine"
-	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/onhost"
 )
 
 func (o *doctorOptions) machine() machine.Machine {
 	return machine.Machine{
-		Keep: keep.Client{StateDir: o.stateDir}, Patience: o.patience,
+		Keep: onhost.Client{StateDir: o.stateDir}, Patience: o.patience,
 		Helper: []string{"belay", "doctor", "--state-dir=" + o.stateDir, "--" + doctorHelperFlag},
 	}
 }

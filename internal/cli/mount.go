@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/onhost"
 	"github.com/belay-storage/belay/internal/relay"
 )
 
 func newMountCommand() *cobra.Command {
-	var config keep.Config
+	var config onhost.Config
 	settings := &config.Settings
 	memory, spill := byteSize(64<<20), byteSize(relay.MaxSpill)
 	cmd := &cobra.Command{
@@ -43,7 +43,7 @@ unmount, once the daemon has stored what it holds.`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			config.Mountpoint, config.Daemon = args[0], args[1:]
 			settings.Journal = relay.Limits{Memory: int64(memory), Spill: int64(spill)}
-			return keep.Mount(config)
+			return onhost.Mount(config)
 		},
 	}
 	flags := cmd.Flags()

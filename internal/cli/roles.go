@@ -7,14 +7,14 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/onhost"
 	"github.com/belay-storage/belay/internal/report"
 )
 
 // runRole serves the internal processes of a kept mount and the stand-in for fusermount,
 // which are this program under other names. args begins with that name.
 func runRole(args []string) (exit int, handled bool) {
-	handled, err := keep.RunRole(args)
+	handled, err := onhost.RunRole(args)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %s\n", report.Printable(filepath.Base(args[0])), report.Lines(err.Error()))
 		return exitFailure, true

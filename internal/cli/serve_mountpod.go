@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/internal/linux/proc"
 )
@@ -31,7 +31,7 @@ func newInternalServeCommands() []*cobra.Command {
 		newServeRelayCommand(), newServeLauncherCommand(), newServeSecretCommand(), newServeAcknowledgeCommand(),
 		{
 			Use: standByCommand, Short: "Answer the callers of a volume that has no mount pod", Hidden: true, Args: cobra.NoArgs,
-			RunE: func(cmd *cobra.Command, _ []string) error { return split.RunStandBy(cmd.Context()) },
+			RunE: func(cmd *cobra.Command, _ []string) error { return inpod.RunStandBy(cmd.Context()) },
 		},
 		{
 			Use: measureCommand + " PATH", Short: "Print a file system's usage", Hidden: true, Args: cobra.ExactArgs(1),
@@ -45,13 +45,13 @@ func newInternalServeCommands() []*cobra.Command {
 }
 
 // newContainerCommand returns the first process of a container in a mount pod.
-func newContainerCommand(use, short string, run func(context.Context, split.Pod) error) *cobra.Command {
+func newContainerCommand(use, short string, run func(context.Context, inpod.Pod) error) *cobra.Command {
 	return &cobra.Command{
 		Use: use, Short: short, Hidden: true, Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := untilTerminated(cmd.Context())
 			defer stop()
-			pod, err := split.ParsePod(os.Getenv(split.PodVariable))
+			pod, err := inpod.ParsePod(os.Getenv(inpod.PodVariable))
 			if err != nil {
 				return err
 			}
@@ -62,25 +62,25 @@ func newContainerCommand(use, short string, run func(context.Context, split.Pod)
 }
 
 func newServeRelayCommand() *cobra.Command {
-	var config split.RelayConfig
-	cmd := newContainerCommand("relay", "Be a mount pod's relay", func(ctx context.Context, pod split.Pod) error {
+	var config inpod.RelayConfig
+	cmd := newContainerCommand("relay", "Be a mount pod's relay", func(ctx context.Context, pod inpod.Pod) error {
 		config.Pod = pod
-		return split.RunRelay(ctx, config)
+		return inpod.RunRelay(ctx, config)
 	})
 	addHolderDirFlag(cmd, &config.HolderDir)
 	addLauncherDirFlag(cmd, &config.LauncherDir)
-	cmd.Flags().StringVar(&config.ReadyAddress, "ready", ":"+strconv.Itoa(split.ReadyPort), "listen at `ADDRESS` while this pod has the mount")
+	cmd.Flags().StringVar(&config.ReadyAddress, "ready", ":"+strconv.Itoa(inpod.ReadyPort), "listen at `ADDRESS` while this pod has the mount")
 	return cmd
 }
 
 func newServeLauncherCommand() *cobra.Command {
-	var config split.LauncherConfig
-	cmd := newContainerCommand("launcher", "Run a mount pod's daemon", func(ctx context.Context, pod split.Pod) error {
+	var config inpod.LauncherConfig
+	cmd := newContainerCommand("launcher", "Run a mount pod's daemon", func(ctx context.Context, pod inpod.Pod) error {
 		config.Pod = pod
-		return split.RunLauncher(ctx, config)
+		return inpod.RunLauncher(ctx, config)
 	})
 	addLauncherDirFlag(cmd, &config.LauncherDir)
-	cmd.Flags().StringVar(&config.SecretsDir, "secrets-dir", split.SecretsPath, "put the Secret's files in `DIR`")
+	cmd.Flags().StringVar(&config.SecretsDir, "secrets-dir", inpod.SecretsPath, "put the Secret's files in `DIR`")
 	return cmd
 }
 
@@ -90,11 +90,11 @@ func newServeSecretCommand() *cobra.Command {
 		Use: "secret", Short: "Pass a volume's Secret from standard input to the node plugin", Hidden: true, Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			const largest = 4 << 20 // A Secret holds 1 MiB.
-			var secret split.Secret
+			var secret inpod.Secret
 			if json.NewDecoder(io.LimitReader(cmd.InOrStdin(), largest)).Decode(&secret) != nil {
 				return errors.New("standard input is not a JSON object of base64 values") // The decoder's error may quote it.
 			}
-			return split.Deliver(holderDir, secret)
+			return inpod.Deliver(holderDir, secret)
 		},
 	}
 	addHolderDirFlag(cmd, &holderDir)
@@ -110,7 +110,7 @@ func newServeAcknowledgeCommand() *cobra.Command {
 volume's mount pod. A PATH is relative to the volume's top.`,
 		Example: `  kubectl exec -n belay-system MOUNT-POD -c relay -- belay serve acknowledge reports/may.csv`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			count, err := split.Acknowledge(holderDir, args)
+			count, err := inpod.Acknowledge(holderDir, args)
 			if err != nil {
 				return err
 			}
@@ -122,9 +122,9 @@ volume's mount pod. A PATH is relative to the volume's top.`,
 }
 
 func addHolderDirFlag(cmd *cobra.Command, dir *string) {
-	cmd.Flags().StringVar(dir, "holder-dir", split.HolderPath, "the volume's holder folder `DIR`")
+	cmd.Flags().StringVar(dir, "holder-dir", inpod.HolderPath, "the volume's holder folder `DIR`")
 }
 
 func addLauncherDirFlag(cmd *cobra.Command, dir *string) {
-	cmd.Flags().StringVar(dir, "launcher-dir", split.LauncherPath, "the volume's launcher folder `DIR`")
+	cmd.Flags().StringVar(dir, "launcher-dir", inpod.LauncherPath, "the volume's launcher folder `DIR`")
 }

@@ -13,13 +13,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/onhost"
 	"github.com/belay-storage/belay/internal/relay"
 	"github.com/belay-storage/belay/internal/report"
 )
 
 func newStatusCommand() *cobra.Command {
-	var client keep.Client
+	var client onhost.Client
 	format := statusTable
 	cmd := &cobra.Command{
 		Use:   "status [MOUNTPOINT]",
@@ -43,7 +43,7 @@ The exit status is 1 while a file is lost or a store seems damaged.`,
 			if format == statusJSON {
 				return cmp.Or(report.JSON(cmd.OutOrStdout(), status), lossesIn(status))
 			}
-			return cmp.Or(writeStatusTable(cmd.OutOrStdout(), []keep.Status{status}, true), lossesIn(status))
+			return cmp.Or(writeStatusTable(cmd.OutOrStdout(), []onhost.Status{status}, true), lossesIn(status))
 		},
 	}
 	cmd.Flags().VarP(&format, "output", "o", "table or json")
@@ -53,7 +53,7 @@ The exit status is 1 while a file is lost or a store seems damaged.`,
 	return cmd
 }
 
-func listMounts(cmd *cobra.Command, client keep.Client, format statusFormat) error {
+func listMounts(cmd *cobra.Command, client onhost.Client, format statusFormat) error {
 	mounts, problems, err := client.List()
 	if err != nil {
 		return err
@@ -72,7 +72,7 @@ func listMounts(cmd *cobra.Command, client keep.Client, format statusFormat) err
 }
 
 // lossesIn returns the error that fails the command, after its output.
-func lossesIn(mounts ...keep.Status) (err error) {
+func lossesIn(mounts ...onhost.Status) (err error) {
 	for _, mount := range mounts {
 		if losses := mount.Losses(); losses.Any() {
 			err = errors.Join(err, fmt.Errorf("in %s, %s; `belay acknowledge` accepts that", mount.Mountpoint, losses))
@@ -82,7 +82,7 @@ func lossesIn(mounts ...keep.Status) (err error) {
 }
 
 // writeStatusTable always lists the files that are in danger, and the others if asked.
-func writeStatusTable(out io.Writer, mounts []keep.Status, allFiles bool) error {
+func writeStatusTable(out io.Writer, mounts []onhost.Status, allFiles bool) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "MOUNTPOINT\tSTATE\tDAEMON\tPID\tRESTARTS\tNOT DURABLE\tUPLOADS\tOLDEST CALL\tLAST PAUSE\tLAST EXIT")
 	for _, mount := range mounts {
@@ -123,7 +123,7 @@ func writeStatusTable(out io.Writer, mounts []keep.Status, allFiles bool) error 
 	return table.Flush()
 }
 
-func undurableCell(mount keep.Status) string {
+func undurableCell(mount onhost.Status) string {
 	size := (*byteSize)(&mount.UndurableBytes).approximate()
 	if mount.UndurableChanges > 0 {
 		return size + " in " + report.Counted(mount.UndurableChanges, "change")
@@ -131,7 +131,7 @@ func undurableCell(mount keep.Status) string {
 	return size
 }
 
-func uploadsCell(mount keep.Status) string {
+func uploadsCell(mount onhost.Status) string {
 	switch {
 	case mount.UploadsError != "":
 		return "unknown"
@@ -141,7 +141,7 @@ func uploadsCell(mount keep.Status) string {
 	return "-"
 }
 
-func oldestCallCell(mount keep.Status) string {
+func oldestCallCell(mount onhost.Status) string {
 	switch {
 	case mount.RelayError != "":
 		return "relay silent"
@@ -153,7 +153,7 @@ func oldestCallCell(mount keep.Status) string {
 }
 
 // completeMountpoint offers the kept mounts as a command's first argument.
-func completeMountpoint(client *keep.Client) cobra.CompletionFunc {
+func completeMountpoint(client *onhost.Client) cobra.CompletionFunc {
 	return func(_ *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		if len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveDefault

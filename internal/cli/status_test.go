@@ -6,14 +6,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/onhost"
 	"github.com/belay-storage/belay/internal/relay"
 )
 
 func TestStatusTableShowsFilesInDangerAsPlainText(t *testing.T) {
 	var out strings.Builder
-	err := writeStatusTable(&out, []keep.Status{{
-		Mountpoint: "/mnt/\x1b[2J", State: keep.Recovering, Daemon: "a\tb", LastExit: "x\ny", UndurableBytes: 3 << 19,
+	err := writeStatusTable(&out, []onhost.Status{{
+		Mountpoint: "/mnt/\x1b[2J", State: onhost.Recovering, Daemon: "a\tb", LastExit: "x\ny", UndurableBytes: 3 << 19,
 		Files: []relay.FileStatus{{Path: "safe", Protection: relay.Protected}, {Path: "big\r", Protection: relay.Unprotected}},
 	}}, false)
 	text := out.String()

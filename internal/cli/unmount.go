@@ -9,10 +9,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/onhost"
 )
 
 func newUnmountCommand() *cobra.Command {
-	var client keep.Client
+	var client onhost.Client
 	var force bool
 	var timeout time.Duration
 	cmd := &cobra.Command{

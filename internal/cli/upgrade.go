@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/onhost"
 )
 
 func newUpgradeCommand() *cobra.Command {
-	var client keep.Client
+	var client onhost.Client
 	cmd := &cobra.Command{
 		Use:   "upgrade [flags] MOUNTPOINT [-- NEW DAEMON ARG...]",
 		Short: "Move a live mount to this binary, or to another daemon",
@@ -34,7 +34,7 @@ this working directory, with the environment that the mount was made with.`,
 		},
 		ValidArgsFunction: completeMountpoint(&client),
 		RunE: func(_ *cobra.Command, args []string) error {
-			return client.Upgrade(args[0], args[1:])
+			return client.Upgrade(args[0], args[1:], nil)
 		},
 	}
 	addStateDirFlag(cmd, &client.StateDir)

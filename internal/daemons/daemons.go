@@ -46,18 +46,30 @@ func table() map[Kind]relay.Traits {
 	}
 }
 
-// Identify names a daemon by its mount's subtype, or else by the program that mounted.
-func Identify(subtype, program string) Kind {
+// Traits are what can be declared about a daemon.
+type Traits struct{}
+
+// Daemon is all that Belay assumes about one daemon.
+type Daemon struct{ Kind }
+
+// Identify finds a daemon by its mount's subtype, or else by the program that mounted. declared may be nil.
+func Identify(subtype, program string, declared *Traits) Daemon {
 	for _, kind := range []Kind{Kind(subtype), Kind(program)} {
 		if _, known := table()[kind]; known {
-			return kind
+			return Daemon{kind}
 		}
 	}
-	return Unknown
+	return Daemon{}
 }
 
-// Traits returns what the relay may assume about the daemon.
-func (k Kind) Traits() relay.Traits { return table()[k] }
+// RelayTraits returns what the relay may assume about the daemon.
+func (k Kind) RelayTraits() relay.Traits { return table()[k] }
+
+// QuickExit says that the daemon has nothing to save when it exits, so that it may be hurried.
+func (k Kind) QuickExit() bool { return !k.RelayTraits().SavesAtExit() }
+
+// WithoutSight adapts a command line to a daemon that will not find its mount in the mount table.
+func WithoutSight(args []string) []string { return args }
 
 // Environment returns defaults for every daemon's environment. They cannot wait until
 // the daemon is identified, because that happens when it mounts. The mount point tells this mount

@@ -19,11 +19,11 @@ func TestIdentify(t *testing.T) {
 		{"rclone", "sshfs", Rclone}, {"", "bindfs", Bindfs}, {"photos", "sshfs", Sshfs}, {"", "belay", Unknown}, {"", "", Unknown},
 		{"ext4", "fuse2fs", Fuse2fs},
 	} {
-		if got := Identify(c.subtype, c.program); got != c.want {
+		if got := Identify(c.subtype, c.program, nil); got != c.want {
 			t.Errorf("%+v gives %q", c, got)
 		}
 	}
-	if traits := Unknown.Traits(); traits != (relay.Traits{}) {
+	if traits := Unknown.RelayTraits(); traits != (relay.Traits{}) {
 		t.Errorf("an unknown daemon is trusted with %+v", traits)
 	}
 }

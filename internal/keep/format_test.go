@@ -6,24 +6,9 @@ import (
 	"github.com/belay-storage/belay/test/formats"
 )
 
-func TestVersion1OfEachFormatOpensWhole(t *testing.T) {
-	formats.Whole(t, "mount-v1.json", func(text []byte) (r record, err error) {
-		err = decodeVersioned(text, recordVersion, &r)
-		return r, err
-	})
-	formats.Whole(t, "at-risk-v1.json", func(text []byte) (l ledger, err error) {
-		err = decodeVersioned(text, ledgerVersion, &l)
+func TestVersion1OfTheNoteOfFilesAtRiskOpensWhole(t *testing.T) {
+	formats.Whole(t, "at-risk-v1.json", func(text []byte) (l atRiskNote, err error) {
+		err = DecodeVersioned(text, atRiskVersion, &l)
 		return l, err
 	})
-	formats.Whole(t, "handover-v1.json", func(text []byte) (handover, error) {
-		hand, files, err := decodeHandover(text, []int{1, 2, 3, 4, 5, 6, 7})
-		if files != (descriptors{executable: 1, lock: 2, state: 3, spill: 4, listener: 5, workdir: 6, device: 7}) {
-			t.Errorf("the descriptors are taken as %+v", files)
-		}
-		return hand, err
-	})
-	asked, answer := formats.Whole(t, "request-v1.json", formats.Plain[request]), formats.Whole(t, "reply-v1.json", formats.Plain[reply])
-	if asked.Version != controlVersion || asked.Kind != requestUpgrade || answer.Status.State != Serving {
-		t.Errorf("the control messages are read as %+v and %+v", asked, answer)
-	}
 }

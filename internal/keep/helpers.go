@@ -17,7 +17,7 @@ import (
 // answers a request. In a process of its own it cannot keep the relay or the holder from dying.
 
 // startNotifier returns a writer whose messages a helper passes on to the device.
-func startNotifier(reaper *proc.Reaper, spec roleSpec, device *os.File) (io.WriteCloser, error) {
+func startNotifier(reaper *proc.Reaper, spec RoleSpec, device *os.File) (io.WriteCloser, error) {
 	// A relay that has stopped may still ask, when the device's number is another file's.
 	fd, err := link.Dup(device)
 	if err != nil {
@@ -35,7 +35,7 @@ func startNotifier(reaper *proc.Reaper, spec roleSpec, device *os.File) (io.Writ
 		err = errors.Join(unix.SetNonblock(sender, true), unix.Sendmsg(sender, []byte{0}, unix.UnixRights(fd), nil, 0))
 	}
 	if err == nil {
-		_, err = spec.start(reaper, receiver)
+		_, err = spec.Start(reaper, receiver)
 	}
 	if err != nil {
 		link.CloseAll(sender)
@@ -52,7 +52,7 @@ func runNotifier(string) error {
 		return fmt.Errorf("allocate a buffer: %w", err)
 	}
 	control := make([]byte, unix.CmsgSpace(4))
-	_, size, _, _, err := unix.Recvmsg(roleLinkFD, buffer, control, 0)
+	_, size, _, _, err := unix.Recvmsg(RoleLinkFD, buffer, control, 0)
 	if err != nil {
 		return fmt.Errorf("receive the device: %w", err)
 	}
@@ -61,7 +61,7 @@ func runNotifier(string) error {
 		return errors.Join(errors.New("the relay sent no device"), err)
 	}
 	for {
-		switch size, err := unix.Read(roleLinkFD, buffer); {
+		switch size, err := unix.Read(RoleLinkFD, buffer); {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
 			return fmt.Errorf("receive a notification: %w", err)
@@ -90,11 +90,11 @@ func runSync(mountpoint string) error {
 // the reaping of children, so a process calls it once.
 func Notifiers(mountpoint string) func(device *os.File) (io.WriteCloser, error) {
 	reaper, reaperErr := proc.NewReaper(func(proc.Exit) {})
-	executable, executableErr := openExecutable()
+	executable, executableErr := OpenExecutable()
 	return func(device *os.File) (io.WriteCloser, error) {
 		if err := errors.Join(reaperErr, executableErr); err != nil {
 			return nil, err
 		}
-		return startNotifier(reaper, roleSpec{role: roleNotifier, executable: executable, mountpoint: mountpoint}, device)
+		return startNotifier(reaper, RoleSpec{Role: RoleNotifier, Executable: executable, Mountpoint: mountpoint}, device)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"path/filepath"
 	"slices"
 
 	"github.com/belay-storage/belay/internal/keep/supervise"
@@ -29,7 +30,7 @@ type hiddenNote struct {
 
 // HiddenNotes keeps that note for one relay.
 type HiddenNotes struct {
-	folder    folder
+	path      string
 	mountID   string
 	log       *slog.Logger
 	leftovers []relay.HiddenFile
@@ -40,8 +41,8 @@ type HiddenNotes struct {
 
 // OpenHiddenNotes reads the note in a folder. mountID is the same for each relay of a mount.
 func OpenHiddenNotes(dir, mountID string, log *slog.Logger) *HiddenNotes {
-	n := &HiddenNotes{folder: folder(dir), mountID: mountID, log: log}
-	last, err := load[hiddenNote](n.folder.path(HiddenNoteName), hiddenVersion)
+	n := &HiddenNotes{path: filepath.Join(dir, HiddenNoteName), mountID: mountID, log: log}
+	last, err := LoadNote[hiddenNote](n.path, hiddenVersion)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		n.foreign = errors.Is(err, errVersion)
 		log.Warn("hidden files of an earlier mount may stay in the store", "error", err)
@@ -66,7 +67,7 @@ func (n *HiddenNotes) Note(files []relay.HiddenFile) {
 func (n *HiddenNotes) ForgetOwn() { n.write(n.leftovers) }
 
 // Flush gives the last Note a moment to be written.
-func (n *HiddenNotes) Flush() { n.writer.Flush(relayPatience) }
+func (n *HiddenNotes) Flush() { n.writer.Flush(RelayPatience) }
 
 func (n *HiddenNotes) write(files []relay.HiddenFile) {
 	note := hiddenNote{Version: hiddenVersion, Mount: n.mountID}
@@ -81,9 +82,9 @@ func (n *HiddenNotes) write(files []relay.HiddenFile) {
 	switch {
 	case n.foreign:
 	case len(files) == 0:
-		err = n.folder.unlink(HiddenNoteName)
+		err = RemoveNotes(n.path)
 	default:
-		err = store(n.folder.path(HiddenNoteName), note)
+		err = StoreNote(n.path, note)
 	}
 	if err != nil {
 		n.log.Warn("cannot note the hidden files; if every process dies, they stay in the store", "error", err)

@@ -117,7 +117,8 @@ func DescribeUnstored(status relay.Status) string {
 	return ""
 }
 
-func lostAmong(files []relay.FileStatus) (lost []string) {
+// LostAmong returns the paths of the files that are lost.
+func LostAmong(files []relay.FileStatus) (lost []string) {
 	for _, file := range files {
 		if file.Protection == relay.Lost {
 			lost = append(lost, file.Path)
@@ -135,7 +136,7 @@ func PathsInMount(paths []string, mountpoints ...string) ([]string, error) {
 	inside := make([]string, len(paths))
 	for i, path := range paths {
 		inside[i] = filepath.Clean(path)
-		if at := slices.IndexFunc(mountpoints, func(top string) bool { return within(inside[i], top) }); at >= 0 {
+		if at := slices.IndexFunc(mountpoints, func(top string) bool { return Within(inside[i], top) }); at >= 0 {
 			inside[i], _ = filepath.Rel(mountpoints[at], inside[i]) // Both are absolute.
 		}
 		if path == "" || !filepath.IsLocal(inside[i]) {
@@ -143,4 +144,9 @@ func PathsInMount(paths []string, mountpoints ...string) ([]string, error) {
 		}
 	}
 	return inside, nil
+}
+
+// Within says whether a path is a folder or lies below it. Both must be clean.
+func Within(path, folder string) bool {
+	return path == folder || strings.HasPrefix(path, strings.TrimSuffix(folder, "/")+"/")
 }

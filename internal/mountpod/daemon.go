@@ -20,7 +20,7 @@ import (
 
 	"github.com/belay-storage/belay/api/v1alpha1"
 	"github.com/belay-storage/belay/internal/keep"
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/relay"
 )
 
@@ -37,7 +37,7 @@ type daemon struct {
 	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets,omitempty"`
 	Command          []string                      `json:"command"`
 	Env              []v1alpha1.Variable           `json:"env,omitempty"`
-	Secret           []split.SecretKey             `json:"secret,omitempty"`
+	Secret           []inpod.SecretKey             `json:"secret,omitempty"`
 	CachePath        string                        `json:"cachePath,omitempty"`
 	Resources        v1alpha1.Resources            `json:"resources,omitzero"`
 	RelayResources   v1alpha1.Resources            `json:"relayResources,omitzero"`
@@ -98,7 +98,7 @@ func (p *profile) expand(source Source) (*daemon, error) {
 		d.Env = append(d.Env, v1alpha1.Variable{Name: p.spec.Env[i].Name, Value: t.fill(values)})
 	}
 	for _, key := range p.spec.Secret {
-		d.Secret = append(d.Secret, split.SecretKey{Key: key.Key, Variable: key.Env, Optional: key.Optional})
+		d.Secret = append(d.Secret, inpod.SecretKey{Key: key.Key, Variable: key.Env, Optional: key.Optional})
 	}
 	return d, nil
 }

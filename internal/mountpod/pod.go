@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/belay-storage/belay/api/v1alpha1"
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/volume"
 )
 
@@ -51,8 +51,8 @@ type Config struct {
 func (c Config) pod(r *record) *corev1.Pod {
 	d, folder := r.last(), c.StateDir.Folder(r.Volume.Key())
 	// In JSON a dollar sign can be hidden from kubelet's expansion, and still be read from the API as it is.
-	told := corev1.EnvVar{Name: split.PodVariable, Value: strings.ReplaceAll(string(encode(split.Pod{
-		Version: split.PodVersion, Generation: r.Generation,
+	told := corev1.EnvVar{Name: inpod.PodVariable, Value: strings.ReplaceAll(string(encode(inpod.Pod{
+		Version: inpod.PodVersion, Generation: r.Generation,
 		Command: d.Command, Secret: d.Secret, Settings: d.settings(), Cache: d.CachePath, UnmountTimeout: d.UnmountTimeout,
 	})), "$", `\u0024`)}
 
@@ -114,11 +114,11 @@ func (c Config) relayContainer(d *daemon, told corev1.EnvVar) corev1.Container {
 		Resources:       requirements(d.RelayResources),
 		SecurityContext: securityContext(v1alpha1.SecurityContext{}),
 		VolumeMounts: []corev1.VolumeMount{
-			{Name: "holder", MountPath: split.HolderPath},
-			{Name: "launcher", MountPath: split.LauncherPath},
+			{Name: "holder", MountPath: inpod.HolderPath},
+			{Name: "launcher", MountPath: inpod.LauncherPath},
 		},
 		ReadinessProbe: &corev1.Probe{
-			ProbeHandler:  corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(split.ReadyPort)}},
+			ProbeHandler:  corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(inpod.ReadyPort)}},
 			PeriodSeconds: 1, TimeoutSeconds: 3, FailureThreshold: 1,
 		},
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
@@ -135,8 +135,8 @@ func (d *daemon) container(told corev1.EnvVar) corev1.Container {
 		env = append(env, corev1.EnvVar{Name: variable.Name, Value: strings.ReplaceAll(variable.Value, "$", "$$")})
 	}
 	mounts := []corev1.VolumeMount{
-		{Name: "launcher", MountPath: split.LauncherPath},
-		{Name: "belay", MountPath: split.BinaryPath, ReadOnly: true},
+		{Name: "launcher", MountPath: inpod.LauncherPath},
+		{Name: "belay", MountPath: inpod.BinaryPath, ReadOnly: true},
 		{Name: "belay", MountPath: helperFolder + "/fusermount", ReadOnly: true},
 		{Name: "belay", MountPath: helperFolder + "/fusermount3", ReadOnly: true},
 		{Name: "fuse", MountPath: "/dev/fuse"},
@@ -146,7 +146,7 @@ func (d *daemon) container(told corev1.EnvVar) corev1.Container {
 	}
 	return corev1.Container{
 		Name: daemonContainer, Image: d.Image, ImagePullPolicy: cmp.Or(d.ImagePullPolicy, corev1.PullIfNotPresent),
-		Command:         []string{split.BinaryPath, "serve", "launcher"},
+		Command:         []string{inpod.BinaryPath, "serve", "launcher"},
 		Env:             env,
 		Resources:       requirements(d.Resources),
 		SecurityContext: securityContext(d.SecurityContext),
@@ -158,7 +158,7 @@ func (d *daemon) container(told corev1.EnvVar) corev1.Container {
 type owner struct{ user, group int64 }
 
 func ownerOf(set v1alpha1.SecurityContext) owner {
-	unprivileged := new(int64(split.RelayUser))
+	unprivileged := new(int64(inpod.RelayUser))
 	return owner{user: *cmp.Or(set.RunAsUser, unprivileged), group: *cmp.Or(set.RunAsGroup, unprivileged)}
 }
 

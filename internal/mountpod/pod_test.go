@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"pgregory.net/rapid"
 
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/relay"
 	"github.com/belay-storage/belay/internal/volume"
 )
@@ -98,7 +98,7 @@ func TestKubeletExpandsNothingInAValue(t *testing.T) {
 		for _, variable := range pod.Spec.Containers[1].Env {
 			env[variable.Name] = kubelet(variable.Value)
 		}
-		told, err := split.ParsePod(env[split.PodVariable])
+		told, err := inpod.ParsePod(env[inpod.PodVariable])
 		check(t, err)
 		if told.Command[2] != value || env["V"] != value {
 			t.Fatalf("the argument is %q and the variable %q", told.Command[2], env["V"])
@@ -141,7 +141,7 @@ func FuzzParseRecord(f *testing.F) {
 
 func TestSpillIsLeftToTheDiskUnlessTheProfileBoundsIt(t *testing.T) {
 	for overrides, want := range map[string]int64{`{}`: relay.MaxSpill, `journal: {spill: 1Gi}`: 1 << 30, `journal: {spill: 0}`: 0} {
-		told, err := split.ParsePod(podOf(t, overrides, nil).Spec.Containers[0].Env[0].Value)
+		told, err := inpod.ParsePod(podOf(t, overrides, nil).Spec.Containers[0].Env[0].Value)
 		if err != nil || told.Settings.Journal.Spill != want {
 			t.Errorf("with %s the pod is told %+v: %v", overrides, told.Settings, err)
 		}

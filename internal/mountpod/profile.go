@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-storage/belay/api/v1alpha1"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/keep/launch"
-	"github.com/belay-storage/belay/internal/keep/split"
 )
 
 // profile is a FuseProfile that has been checked. The CRD's schema catches only what is plain to see.
@@ -91,7 +91,7 @@ func (p *profile) readSecret() error {
 		case slices.ContainsFunc(p.spec.Secret[:i], func(k v1alpha1.SecretKey) bool { return k.Key == key.Key }):
 			return fmt.Errorf("the secret key %q is listed twice", key.Key)
 		case key.Env == "":
-			p.fixed[secretPrefix+placeholder(key.Key)] = path.Join(split.SecretsPath, key.Key)
+			p.fixed[secretPrefix+placeholder(key.Key)] = path.Join(inpod.SecretsPath, key.Key)
 		}
 	}
 	return nil
@@ -105,7 +105,7 @@ func (p *profile) readCache() error {
 	if !path.IsAbs(at) || path.Clean(at) != at || at == "/" {
 		return fmt.Errorf("cache.mountPath is %q, and must be a plain absolute path such as /cache", at)
 	}
-	for _, taken := range []string{path.Dir(split.LauncherPath), helperFolder, "/dev", "/proc", "/sys"} {
+	for _, taken := range []string{path.Dir(inpod.LauncherPath), helperFolder, "/dev", "/proc", "/sys"} {
 		if strings.HasPrefix(at+"/", taken+"/") || strings.HasPrefix(taken, at+"/") {
 			return fmt.Errorf("cache.mountPath overlaps %s, which the container needs: choose another, such as /cache", taken)
 		}
@@ -158,7 +158,7 @@ func (p *profile) readEnv() error {
 		switch {
 		case len(validation.IsCIdentifier(name)) > 0:
 			return fmt.Errorf("%q cannot be a variable's name", name)
-		case name == split.PodVariable:
+		case name == inpod.PodVariable:
 			return fmt.Errorf("the variable %s is Belay's own", name)
 		case slices.Contains(names[:i], name):
 			return fmt.Errorf("the variable %s is set twice", name)

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/kube"
 	"github.com/belay-storage/belay/internal/volume"
 )
@@ -24,9 +24,9 @@ const (
 )
 
 // secretFor returns the values of these keys, and no others.
-func (c *Controller) secretFor(ctx context.Context, source Source, keys []split.SecretKey) (map[string][]byte, error) {
+func (c *Controller) secretFor(ctx context.Context, source Source, keys []inpod.SecretKey) (map[string][]byte, error) {
 	if source.Secret == (SecretName{}) {
-		if i := slices.IndexFunc(keys, func(key split.SecretKey) bool { return !key.Optional }); i >= 0 {
+		if i := slices.IndexFunc(keys, func(key inpod.SecretKey) bool { return !key.Optional }); i >= 0 {
 			return nil, invalid("the FuseProfile %s needs a Secret with the key %q, and the volume names none: "+
 				"set nodeStageSecretRef, or csi.storage.k8s.io/node-stage-secret-name and -namespace in the StorageClass", source.Profile, keys[i].Key)
 		}
@@ -53,7 +53,7 @@ func (c *Controller) secretFor(ctx context.Context, source Source, keys []split.
 }
 
 // secretKeys are those of either daemon that a pod of the record may have. One that is on trial must not hold up the other.
-func (r *record) secretKeys() []split.SecretKey {
+func (r *record) secretKeys() []inpod.SecretKey {
 	if r.Proven == nil {
 		return r.Daemon.Secret
 	}

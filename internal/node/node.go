@@ -37,7 +37,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/kind/fsgroup"
 	"github.com/belay-storage/belay/internal/kind/fuse"
 	"github.com/belay-storage/belay/internal/kind/pooled"
@@ -78,7 +78,7 @@ type Cluster interface {
 
 // Commands are the command lines with which this program does its side jobs.
 type Commands struct {
-	// StandBy runs split.RunStandBy, Dummyfs the dummy daemon, Measure mount.WriteUsage
+	// StandBy runs inpod.RunStandBy, Dummyfs the dummy daemon, Measure mount.WriteUsage
 	// and List mount.WriteBroken.
 	StandBy, Dummyfs, Measure, List []string
 }
@@ -203,7 +203,7 @@ func (n *Node) lockAt(ctx context.Context, id volume.ID, paths ...*string) (*ent
 func (n *Node) open(e *entry, recovery volume.Recovery) error {
 	b := &backing{kept: recovery == volume.Survive, recovered: make(chan struct{}), changed: make(chan struct{}, 1)}
 	if b.kept {
-		kept, err := fuse.Keep(split.HolderConfig{
+		kept, err := fuse.Keep(inpod.HolderConfig{
 			Folder: n.StateDir.Folder(e.key), Log: n.Log.With("key", e.key), StandBy: n.Commands.StandBy, Changed: b.wake,
 		})
 		if err != nil {

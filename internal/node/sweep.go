@@ -3,7 +3,7 @@ package node
 import (
 	"time"
 
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/volume"
 )
 
@@ -21,7 +21,7 @@ func (n *Node) sweepFolders() {
 		keys, _ := n.folderKeys() // The next round tries again.
 		still := map[volume.Key]time.Time{}
 		for _, key := range keys {
-			if n.find(key) != nil || !split.Vacant(n.StateDir.Folder(key)) {
+			if n.find(key) != nil || !inpod.Vacant(n.StateDir.Folder(key)) {
 				continue
 			}
 			since, seen := vacantSince[key]
@@ -47,7 +47,7 @@ func (n *Node) sweep(key volume.Key) {
 	if s, err := n.observe(e, nil); err != nil || s.mounted() || e.record != nil || e.backing != nil {
 		return
 	}
-	if err := split.Sweep(n.StateDir.Folder(key)); err != nil {
+	if err := inpod.Sweep(n.StateDir.Folder(key)); err != nil {
 		n.Log.Warn("cannot remove a volume's folder", "key", key, "error", err)
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/onhost"
 	"github.com/belay-storage/belay/internal/linux/proc"
 )
 
@@ -156,10 +156,10 @@ func (s *storm) kill(ctx context.Context, twice bool) error {
 }
 
 // killFrom kills the daemon that before names, and perhaps its successor, and waits until the mount serves.
-func (s *storm) killFrom(ctx context.Context, before keep.Status, delay time.Duration, twice bool) error {
+func (s *storm) killFrom(ctx context.Context, before onhost.Status, delay time.Duration, twice bool) error {
 	time.Sleep(delay)
 	s.signal(before.DaemonPID)
-	successor := func(status keep.Status) bool {
+	successor := func(status onhost.Status) bool {
 		return status.Restarts > before.Restarts && status.DaemonPID != 0 && status.DaemonPID != before.DaemonPID
 	}
 	if twice {
@@ -170,7 +170,7 @@ func (s *storm) killFrom(ctx context.Context, before keep.Status, delay time.Dur
 			before.DaemonPID = status.DaemonPID
 		}
 	}
-	status, found := s.mount.await(ctx, func(status keep.Status) bool { return successor(status) && serving(status) })
+	status, found := s.mount.await(ctx, func(status onhost.Status) bool { return successor(status) && serving(status) })
 	if s.result.Restart.Works = found; !found {
 		return fmt.Errorf("%w: %s", errNoRestart, status.LastExit)
 	}

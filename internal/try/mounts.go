@@ -14,6 +14,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/keep/launch"
+	"github.com/belay-storage/belay/internal/keep/onhost"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/proc"
 )
@@ -189,14 +190,14 @@ func mayServe(pid int) bool {
 
 // keptMount is the daemon under belay mount, with its default flags.
 type keptMount struct {
-	client     keep.Client
+	client     onhost.Client
 	mountpoint string
 }
 
-func (m *keptMount) status() (keep.Status, error) { return m.client.Status(m.mountpoint) }
+func (m *keptMount) status() (onhost.Status, error) { return m.client.Status(m.mountpoint) }
 
 // await returns the first status that wanted accepts, and whether one came in time.
-func (m *keptMount) await(ctx context.Context, wanted func(keep.Status) bool) (status keep.Status, found bool) {
+func (m *keptMount) await(ctx context.Context, wanted func(onhost.Status) bool) (status onhost.Status, found bool) {
 	found = poll(ctx, startPatience, func() bool {
 		latest, err := m.status()
 		if err == nil {
@@ -207,7 +208,9 @@ func (m *keptMount) await(ctx context.Context, wanted func(keep.Status) bool) (s
 	return status, found
 }
 
-func serving(status keep.Status) bool { return status.State == keep.Serving && status.DaemonPID != 0 }
+func serving(status onhost.Status) bool {
+	return status.State == onhost.Serving && status.DaemonPID != 0
+}
 
 // unmountError is what belay unmount would print.
 type unmountError struct{ error }
@@ -220,7 +223,7 @@ func (t *trial) withKeptMount(ctx context.Context, work func(*keptMount) error) 
 	if err != nil {
 		return err
 	}
-	m := &keptMount{client: keep.Client{StateDir: stateDir}, mountpoint: t.mountpoint()}
+	m := &keptMount{client: onhost.Client{StateDir: stateDir}, mountpoint: t.mountpoint()}
 	argv := append([]string{t.Belay, "mount", "--state-dir", stateDir, m.mountpoint, "--"}, t.Daemon...)
 	if _, err := t.start(ctx, argv, func() bool {
 		status, err := m.status()
@@ -230,7 +233,7 @@ func (t *trial) withKeptMount(ctx context.Context, work func(*keptMount) error) 
 	}
 	err = t.guard(ctx, func() error { return work(m) })
 	timeout := keep.DefaultUnmountTimeout
-	if status, err := m.status(); err != nil || status.State == keep.Unavailable {
+	if status, err := m.status(); err != nil || status.State == onhost.Unavailable {
 		timeout = strayPatience
 	}
 	if failure := m.client.Unmount(m.mountpoint, true, timeout); failure != nil && err == nil {

@@ -215,7 +215,7 @@ func buildOfAnotherVersion(t *testing.T) string {
 	}
 	harness.Require(t, "go")
 	dir, root := must(harness.Scratch())(t), must(filepath.Abs("../.."))(t)
-	source, patched := filepath.Join(root, "internal/keep/handover.go"), filepath.Join(dir, "handover.go")
+	source, patched := filepath.Join(root, "internal/keep/onhost/handover.go"), filepath.Join(dir, "handover.go")
 	text := bytes.Replace(must(os.ReadFile(source))(t), []byte("const handoverVersion = "), []byte("const handoverVersion = 1000 + "), 1)
 	overlay := must(json.Marshal(map[string]map[string]string{"Replace": {source: patched}}))(t)
 	harness.Check(t, errors.Join(harness.WriteFile(patched, text), harness.WriteFile(filepath.Join(dir, "overlay"), overlay)))

@@ -8,14 +8,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/relay"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lazyfs"
 )
 
 func TestCheckpointRaisesNoAlarm(t *testing.T) {
-	s := inUse(t, lazyfs.Daemon(lazyfs.AtExit), func(pod *split.Pod) { pod.Settings.Journal = relay.Limits{Memory: 4 << 20} })
+	s := inUse(t, lazyfs.Daemon(lazyfs.AtExit), func(pod *inpod.Pod) { pod.Settings.Journal = relay.Limits{Memory: 4 << 20} })
 	want := harness.Tree{"seed": []byte("seed")}
 	for i := range 24 {
 		name := fmt.Sprint("file-", i)
@@ -44,7 +44,7 @@ func TestUnstageOfADaemonThatStartsOnlyOnceSucceedsWithAWarning(t *testing.T) {
 func TestUnstageThatRunsOutOfTimeLeavesARescueFolderOnTheNode(t *testing.T) {
 	for name, withPod := range map[string]bool{"the save is too slow": true, "there is no mount pod": false} {
 		t.Run(name, func(t *testing.T) {
-			s := inUse(t, lazyfs.Daemon(lazyfs.AtExit), slowSave, func(pod *split.Pod) { pod.UnmountTimeout = 2 * time.Second })
+			s := inUse(t, lazyfs.Daemon(lazyfs.AtExit), slowSave, func(pod *inpod.Pod) { pod.UnmountTimeout = 2 * time.Second })
 			s.must(s.begin("precious").Close())
 			left := make(chan error, 1)
 			go func() { left <- s.Leave() }()

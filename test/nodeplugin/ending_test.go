@@ -11,13 +11,13 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/test/harness"
 )
 
 // caching has rclone keep its cache in the volume's folder, and upload after a delay.
-func (s *scene) caching(delay string) func(*split.Pod) {
-	return func(pod *split.Pod) {
+func (s *scene) caching(delay string) func(*inpod.Pod) {
+	return func(pod *inpod.Pod) {
 		pod.Cache = s.Folder().Cache()
 		withFlags("--cache-dir", pod.Cache, "--vfs-write-back", delay)(pod)
 	}
@@ -56,7 +56,7 @@ func TestUnstageWaitsForUploadsThroughARestartOfThePlugin(t *testing.T) {
 func abandonUpload(t *testing.T) *scene {
 	t.Helper()
 	s := attached(t, harness.RcloneCached())
-	s.use(s.caching("1h"), func(pod *split.Pod) { pod.UnmountTimeout = time.Second })
+	s.use(s.caching("1h"), func(pod *inpod.Pod) { pod.UnmountTimeout = time.Second })
 	s.must(s.begin("begun").Close())
 	s.must(s.Leave())
 	s.AwaitLog("WritesLost", "file is not uploaded")
@@ -95,7 +95,7 @@ func TestKeptCacheNeverOverwritesWhatWasWrittenElsewhere(t *testing.T) {
 
 func TestWriteCacheThatWouldDieWithItsContainerIsRefused(t *testing.T) {
 	s := attached(t, harness.RcloneCached())
-	s.StartPod(s.store, func(pod *split.Pod) { pod.Cache = "" })
+	s.StartPod(s.store, func(pod *inpod.Pod) { pod.Cache = "" })
 	s.refused(s.Stage(), codes.FailedPrecondition, "would be lost with its container")
 }
 
@@ -147,7 +147,7 @@ func TestDaemonThatMountsWithAWrongPasswordFailsTheStage(t *testing.T) {
 		http.Error(w, "who are you", http.StatusUnauthorized)
 	}))
 	defer server.Close()
-	s.StartPod(s.store, withFlags("--webdav-url", server.URL), func(pod *split.Pod) { pod.Command[2] = ":webdav:" })
+	s.StartPod(s.store, withFlags("--webdav-url", server.URL), func(pod *inpod.Pod) { pod.Command[2] = ":webdav:" })
 	s.refused(s.Stage(), codes.FailedPrecondition, "401")
 	s.mountedAt()
 }

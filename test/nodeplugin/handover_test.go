@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/relay"
 	"github.com/belay-storage/belay/test/harness"
 )
@@ -89,12 +89,12 @@ func TestNewDaemonWaitsUntilTheOldOneIsGone(t *testing.T) {
 
 func TestFailedRollLeavesTheOldDaemon(t *testing.T) {
 	for name, c := range map[string]struct {
-		edit  func(*split.Pod)
+		edit  func(*inpod.Pod)
 		cause string
 	}{
 		"exits":         {behind(`echo no such bucket; exit 3`), "no such bucket"},
-		"not installed": {func(pod *split.Pod) { pod.Command = []string{"no-such-daemon", "{}"} }, "cannot run its command"},
-		"never mounts":  {func(pod *split.Pod) { behind(`sleep 1000`)(pod); givingUpAfter(time.Second)(pod) }, "did not come to serve"},
+		"not installed": {func(pod *inpod.Pod) { pod.Command = []string{"no-such-daemon", "{}"} }, "cannot run its command"},
+		"never mounts":  {func(pod *inpod.Pod) { behind(`sleep 1000`)(pod); givingUpAfter(time.Second)(pod) }, "did not come to serve"},
 		"read-only":     {withFlags("-r"), "only a new mount can change them"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -125,7 +125,7 @@ func TestRollDoesNotStrandUploads(t *testing.T) {
 }
 
 func TestRollWaitsForWritesThatAreNotInTheJournal(t *testing.T) {
-	s := inUse(t, harness.Dummyfs(), func(pod *split.Pod) { pod.Settings.Journal = relay.Limits{} })
+	s := inUse(t, harness.Dummyfs(), func(pod *inpod.Pod) { pod.Settings.Journal = relay.Limits{} })
 	text := string(harness.Noise(1, 1<<20))
 	file := s.begin(text)
 	next := s.StartPod(s.store)

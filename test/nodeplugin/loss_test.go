@@ -6,13 +6,13 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/relay"
 	"github.com/belay-storage/belay/test/harness"
 )
 
 func TestLossReachesTheClaimAndStaysUntilItIsAcknowledged(t *testing.T) {
-	s := inUse(t, harness.Dummyfs(), func(pod *split.Pod) { pod.Settings.Journal = relay.Limits{} })
+	s := inUse(t, harness.Dummyfs(), func(pod *inpod.Pod) { pod.Settings.Journal = relay.Limits{} })
 	s.Bind("data")
 	file := s.begin("begun")
 	for _, pid := range s.pod.Daemon.Children() {

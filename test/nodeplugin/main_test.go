@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/volume"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lazyfs"
@@ -51,12 +51,12 @@ func attached(t *testing.T, daemon harness.Daemon) *scene {
 }
 
 // inUse returns a volume that one pod uses.
-func inUse(t *testing.T, daemon harness.Daemon, edits ...func(*split.Pod)) *scene {
+func inUse(t *testing.T, daemon harness.Daemon, edits ...func(*inpod.Pod)) *scene {
 	t.Helper()
 	return attached(t, daemon).use(edits...)
 }
 
-func (s *scene) use(edits ...func(*split.Pod)) *scene {
+func (s *scene) use(edits ...func(*inpod.Pod)) *scene {
 	s.t.Helper()
 	s.pod = s.StartPod(s.store, edits...)
 	s.dir = s.Use()
@@ -143,14 +143,14 @@ func (s *scene) await(what string, holds func() bool) {
 }
 
 // behind puts a shell script before the daemon, which it finds in "$@".
-func behind(script string) func(*split.Pod) {
-	return func(pod *split.Pod) { pod.Command = append([]string{"sh", "-c", script, "sh"}, pod.Command...) }
+func behind(script string) func(*inpod.Pod) {
+	return func(pod *inpod.Pod) { pod.Command = append([]string{"sh", "-c", script, "sh"}, pod.Command...) }
 }
 
-func withFlags(flags ...string) func(*split.Pod) {
-	return func(pod *split.Pod) { pod.Command = slices.Concat(pod.Command, flags) }
+func withFlags(flags ...string) func(*inpod.Pod) {
+	return func(pod *inpod.Pod) { pod.Command = slices.Concat(pod.Command, flags) }
 }
 
-func givingUpAfter(patience time.Duration) func(*split.Pod) {
-	return func(pod *split.Pod) { pod.Settings.GiveUp = patience }
+func givingUpAfter(patience time.Duration) func(*inpod.Pod) {
+	return func(pod *inpod.Pod) { pod.Settings.GiveUp = patience }
 }

@@ -14,20 +14,20 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/belay-storage/belay/internal/keep"
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/rig"
 )
 
-func takingPassword(pod *split.Pod) {
-	pod.Secret = []split.SecretKey{{Key: "password", Variable: "PASSWORD"}}
+func takingPassword(pod *inpod.Pod) {
+	pod.Secret = []inpod.SecretKey{{Key: "password", Variable: "PASSWORD"}}
 }
 
 // checkingPassword has the daemon start only with the password that a file holds.
-func (s *scene) checkingPassword(password string) func(*split.Pod) {
+func (s *scene) checkingPassword(password string) func(*inpod.Pod) {
 	path := filepath.Join(s.store.Home, "password")
 	s.must(harness.WriteFile(path, []byte(password)))
-	return func(pod *split.Pod) {
+	return func(pod *inpod.Pod) {
 		takingPassword(pod)
 		behind(`[ "$PASSWORD" = "$(cat ` + path + `)" ] && exec "$@"`)(pod)
 	}
@@ -51,7 +51,7 @@ func TestSeveredVolumeIsMountedAgainWithTheDeliveredSecret(t *testing.T) {
 	reader, subPath := s.Target("reader"), filepath.Join(s.Kubelet, "pods/app/volume-subpaths/data/0")
 	s.must(errors.Join(s.Publish(reader, true), os.MkdirAll(subPath, 0o750), unix.Mount(s.dir, subPath, "", unix.MS_BIND, "")))
 	file := s.begin("begun")
-	s.await("the file is in the ledger", func() bool { last, _ := keep.ReadLedger(s.Folder().Holder()); return len(last.Files) > 0 })
+	s.await("the file is in the ledger", func() bool { last, _ := keep.ReadAtRisk(s.Folder().Holder()); return len(last.Files) > 0 })
 
 	s.sever()
 	s.AwaitLog("MountSevered", "file (5 bytes) may be lost", "tenant/credentials")

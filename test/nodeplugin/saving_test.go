@@ -8,14 +8,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lazyfs"
 )
 
 // slowSave makes the first run of lazyfs silent for 6 s while it saves. Its store is ruined if that
 // is cut short. A trial gets less time than that.
-func slowSave(pod *split.Pod) {
+func slowSave(pod *inpod.Pod) {
 	behind(`cd; mkdir once 2>/dev/null || exec "$@"
 for arg; do shift; [ "$arg" = 0s ] && arg=6s; set -- "$@" "$arg"; done
 "$@" && : >saved`)(pod)
@@ -55,7 +55,7 @@ func TestDaemonThatSavesAtItsExitIsLeftToFinish(t *testing.T) {
 }
 
 func TestDaemonInTheBackgroundRestartsAfterACrashThoughItsHelperStays(t *testing.T) {
-	s := inUse(t, harness.FuseZip(), behind(`shift 2; setsid sleep 600 & exec fuse-zip "$@"`), func(pod *split.Pod) {
+	s := inUse(t, harness.FuseZip(), behind(`shift 2; setsid sleep 600 & exec fuse-zip "$@"`), func(pod *inpod.Pod) {
 		pod.UnmountTimeout = time.Hour
 	})
 	file := s.begin("begun")

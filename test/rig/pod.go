@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/keep"
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/relay"
 	"github.com/belay-storage/belay/test/harness"
 )
@@ -34,11 +34,11 @@ type Container struct {
 }
 
 // StartPod starts the volume's next mount pod, after any edits of what it is told.
-func (v *Volume) StartPod(store *harness.Store, edits ...func(*split.Pod)) *Pod {
+func (v *Volume) StartPod(store *harness.Store, edits ...func(*inpod.Pod)) *Pod {
 	v.tb.Helper()
 	v.generation++
-	told := split.Pod{
-		Version: split.PodVersion, Generation: v.generation, Command: store.Argv, Cache: store.Home, UnmountTimeout: time.Minute,
+	told := inpod.Pod{
+		Version: inpod.PodVersion, Generation: v.generation, Command: store.Argv, Cache: store.Home, UnmountTimeout: time.Minute,
 		Settings: keep.Settings{GiveUp: time.Minute, StartTimeout: time.Minute, Journal: relay.Limits{Memory: 64 << 20, Spill: 1 << 30}},
 	}
 	for _, edit := range edits {
@@ -51,7 +51,7 @@ func (v *Volume) StartPod(store *harness.Store, edits ...func(*split.Pod)) *Pod 
 	p := &Pod{ready: newAddress(), node: v.Node}
 	container := func(env []string, args ...string) *Container {
 		c := &Container{
-			node: v.Node, env: append(slices.Clone(env), split.PodVariable+"="+string(text)),
+			node: v.Node, env: append(slices.Clone(env), inpod.PodVariable+"="+string(text)),
 			argv: slices.Concat([]string{"unshare", "--pid", "--mount-proc", "--kill-child", v.binary, "serve"}, args, []string{"--launcher-dir", folder.Launcher()}),
 		}
 		c.Start()

@@ -11,7 +11,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
@@ -87,7 +87,7 @@ func TestADaemonHasOnlyItsOwn(t *testing.T) {
 				}
 			}
 		}
-		if !got["/cache"] || !got[split.LauncherPath] || !got[split.BinaryPath] {
+		if !got["/cache"] || !got[inpod.LauncherPath] || !got[inpod.BinaryPath] {
 			t.Errorf("the daemon has only %v", got)
 		}
 	})

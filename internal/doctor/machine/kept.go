@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/doctor"
 	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/onhost"
 	"github.com/belay-storage/belay/internal/relay"
 	"github.com/belay-storage/belay/internal/report"
 	"github.com/belay-storage/belay/internal/volume"
@@ -84,15 +85,15 @@ func (m Machine) keptMounts() doctor.Findings {
 	return found.Or("This user keeps " + report.Counted(len(mounts), "mount") + ", serving and with every write protected.")
 }
 
-func keptMount(mount keep.Status) (found doctor.Findings) {
+func keptMount(mount onhost.Status) (found doctor.Findings) {
 	exit := ""
 	if mount.LastExit != "" {
 		exit = " Its last exit: " + mount.LastExit + "."
 	}
 	status := "`belay status " + doctor.Quote(mount.Mountpoint) + "`"
 	switch mount.State {
-	case keep.Serving:
-	case keep.Unavailable:
+	case onhost.Serving:
+	case onhost.Unavailable:
 		found.Add(doctor.Problem, fmt.Sprintf("Calls on %s fail, because %s has been away too long.%s", mount.Mountpoint, mount.Daemon, exit),
 			"The log of its `belay mount` says why the daemon does not start. Mend that, or give it another command with `belay upgrade`.")
 	default:

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/doctor"
-	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/onhost"
 )
 
 const (
@@ -35,7 +35,7 @@ const (
 
 // Machine says how to check it.
 type Machine struct {
-	Keep keep.Client
+	Keep onhost.Client
 	// Patience is how long an answer may take.
 	Patience time.Duration
 	// Helper is the command line with which this program, given a check's name as one more

@@ -105,7 +105,7 @@ func (t *trap) admit(pid int, options fusemount.Options) (*Request, error) {
 	}
 	request := &Request{Options: options}
 	request.PID, request.Program = principal(pid)
-	request.Queue, request.QueueErr = daemons.Identify(options.Subtype, request.Program).FindQueue(request.PID, options.Source)
+	request.Queue, request.QueueErr = daemons.Identify(options.Subtype, request.Program, nil).FindQueue(request.PID, options.Source)
 	return request, nil
 }
 

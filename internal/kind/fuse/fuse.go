@@ -8,7 +8,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/mount"
@@ -17,9 +17,9 @@ import (
 
 type (
 	// Secret is a volume's credentials, by key.
-	Secret = split.Secret
+	Secret = inpod.Secret
 	// Status describes a volume's file system.
-	Status = split.Status
+	Status = inpod.Status
 )
 
 // Site is where and how to mount.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/keep"
-	"github.com/belay-storage/belay/internal/keep/split"
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/volume"
 )
@@ -18,13 +18,13 @@ const keptSubtype = "belay"
 
 // Kept is a file system whose daemon is in a mount pod.
 type Kept struct {
-	*split.Holder
+	*inpod.Holder
 	folder volume.Folder
 }
 
 // Keep begins to hold a volume's mount, be it one that exists or one to come.
-func Keep(config split.HolderConfig) (*Kept, error) {
-	holder, err := split.Hold(config)
+func Keep(config inpod.HolderConfig) (*Kept, error) {
+	holder, err := inpod.Hold(config)
 	if err != nil {
 		return nil, err
 	}
@@ -47,13 +47,13 @@ func (k *Kept) Mount(site Site, secret Secret) error {
 
 // AtRisk names the files whose writes were not durable when the last relay died.
 func (k *Kept) AtRisk() string {
-	last, _ := keep.ReadLedger(k.folder.Holder()) // There is none before the first relay.
+	last, _ := keep.ReadAtRisk(k.folder.Holder()) // There is none before the first relay.
 	return keep.DescribeFiles(last.Files)
 }
 
 // Claim makes the volume's cache that of an attachment, and returns what an earlier one had not uploaded.
 func (k *Kept) Claim(ctx context.Context, attachment string) (left Leftovers, err error) {
-	left.Folder, left.Files, err = split.ClaimCache(ctx, k.folder, attachment)
+	left.Folder, left.Files, err = inpod.ClaimCache(ctx, k.folder, attachment)
 	return left, err
 }
 
@@ -65,7 +65,7 @@ func (k *Kept) End(ctx context.Context) (Leftovers, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
 	k.AwaitReleased(ctx)
-	files, err := split.DropCache(ctx, k.folder)
+	files, err := inpod.DropCache(ctx, k.folder)
 	if err != nil {
 		files = append(files, fmt.Sprintf("whatever could not be listed (%v)", err))
 	}

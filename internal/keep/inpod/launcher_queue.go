@@ -1,0 +1,81 @@
+package inpod
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/belay-storage/belay/internal/daemons"
+	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/supervise"
+)
+
+// queueVersion covers queueNote.
+const queueVersion = 1
+
+// queueNote says where the last daemon kept its uploads, for the launchers of later pods too.
+type queueNote struct {
+	Version int           `json:"version"`
+	Queue   daemons.Queue `json:"queue"`
+}
+
+func (l *launcher) loadQueue() (daemons.Queue, error) {
+	if queue := supervise.View(&l.Monitor, func() *daemons.Queue { return l.unstored }); queue != nil {
+		return *queue, nil
+	}
+	var note queueNote
+	content, err := os.ReadFile(filepath.Join(l.LauncherDir, queueName))
+	if errors.Is(err, os.ErrNotExist) {
+		return daemons.Queue{}, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(content, &note)
+	}
+	if err == nil && note.Version != queueVersion {
+		err = fmt.Errorf("its note has version %d, and this program knows version %d", note.Version, queueVersion)
+	}
+	if err != nil {
+		return daemons.Queue{}, fmt.Errorf("find the daemon's write cache: %w", err)
+	}
+	return note.Queue, nil
+}
+
+func (l *launcher) storeQueue(queue daemons.Queue) error {
+	err := writeQueueNote(filepath.Join(l.LauncherDir, queueName), queue)
+	l.Update(func() {
+		if l.unstored = nil; err != nil {
+			l.unstored = &queue
+		}
+	})
+	return err
+}
+
+func writeQueueNote(path string, queue daemons.Queue) error {
+	content, err := json.Marshal(queueNote{Version: queueVersion, Queue: queue})
+	if err != nil {
+		return err
+	}
+	draft := path + ".new"
+	_ = os.Remove(draft) // It may be another user's.
+	const readable = 0o644
+	if err := errors.Join(os.WriteFile(draft, content, readable), os.Chmod(draft, readable)); err != nil {
+		return err
+	}
+	return os.Rename(draft, path)
+}
+
+func (l *launcher) describeUploads() string {
+	queue, err := l.loadQueue()
+	var pending []string
+	if err == nil {
+		pending, err = queue.Whole().Pending()
+	}
+	if len(pending) > 0 {
+		return keep.Enumerate(pending, 0) + " is not uploaded"
+	} else if err != nil {
+		return err.Error()
+	}
+	return ""
+}
