@@ -120,6 +120,14 @@ func writeStatusTable(out io.Writer, mounts []onhost.Status, allFiles bool) erro
 		}
 		rows(mount.Lost, mount.LostCount, string(relay.Lost))
 	}
+	for _, mount := range mounts {
+		if mount.CrashLoop != "" {
+			fmt.Fprintf(table, "\n%s is in a crash loop: %s.\n", report.Printable(mount.Mountpoint), report.Printable(mount.CrashLoop))
+		}
+		if mount.Log != "" && allFiles {
+			fmt.Fprintf(table, "\nIts log is %s.\n", report.Printable(mount.Log))
+		}
+	}
 	return table.Flush()
 }
 

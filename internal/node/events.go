@@ -18,6 +18,7 @@ type Reason string
 // The reasons. Warning tells them apart.
 const (
 	DaemonRestarted   Reason = "DaemonRestarted"
+	DaemonCrashLoop   Reason = "DaemonCrashLoop"
 	MountUnavailable  Reason = "MountUnavailable"
 	MountSevered      Reason = "MountSevered"
 	RemountFailed     Reason = "RemountFailed"
@@ -97,6 +98,10 @@ func (n *Node) reportChanges(e *entry, before, now fuse.Status) {
 		n.tell(e, DaemonRestarted, fmt.Sprintf("its daemon was restarted, with a pause of %v. Open files stay open, and changes that it had not stored "+
 			"are written again: if any could not be, another Event names them as lost. The cause: %s",
 			now.LastPause.Round(time.Millisecond), now.LastExit))
+	}
+	if now.CrashLoop != "" && before.CrashLoop == "" {
+		n.tell(e, DaemonCrashLoop, fmt.Sprintf("%s. Its pods see only pauses while each restart works. See %s. The last cause: %s",
+			now.CrashLoop, logsOf(e.key), now.LastExit))
 	}
 	if now.GaveUp && !before.GaveUp {
 		n.tell(e, MountUnavailable, fmt.Sprintf("its daemon is not back in time, so calls fail until it is. Writes in the journal are kept. See %s. The cause: %s",

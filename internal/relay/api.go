@@ -36,6 +36,9 @@ type Config struct {
 	// ForeignCallers says that the mount was made in another PID namespace, so that
 	// the PID in a request names no process here.
 	ForeignCallers bool
+	// HoldsUpRestart, if set, says whether a caller is a thread of a daemon that must exit before the
+	// next one can start, so that its call cannot wait for that one.
+	HoldsUpRestart func(pid uint32, attached bool) bool
 	// Log must not block.
 	Log *slog.Logger
 	// Events receives each event in order, on the relay's loop. It must not block.

@@ -44,6 +44,8 @@ func (r *Relay) checkDeadlines() {
 		case age >= tickEvery && (held || age >= patienceForKilled) && !unseen && killed(q.PID):
 			r.forwardInterrupt(q)
 			r.refuse(q, unix.EINTR)
+		case age >= time.Second && !unseen && r.config.HoldsUpRestart != nil && r.config.HoldsUpRestart(q.PID, r.session != nil):
+			r.refuse(q, unix.ENOTCONN)
 		case q.interrupted && unseen && age >= r.config.GiveUp:
 			r.refuse(q, unix.EINTR) // its caller is in a PID namespace that we cannot see into
 		case q.interrupted && r.session != nil && r.now-r.session.calls[q.daemonUnique].since >= lateInterrupt:

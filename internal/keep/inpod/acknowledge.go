@@ -88,7 +88,7 @@ func (a acknowledgement) apply(core *relay.Relay) (int, error) {
 	for i, path := range a.Paths {
 		paths[i] = string(path)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), relayPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), keep.RelayPatience)
 	defer cancel()
 	return core.Acknowledge(ctx, paths)
 }

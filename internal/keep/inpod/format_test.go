@@ -3,6 +3,7 @@ package inpod
 import (
 	"testing"
 
+	"github.com/belay-storage/belay/internal/keep/launch"
 	"github.com/belay-storage/belay/test/formats"
 )
 
@@ -12,7 +13,7 @@ func TestVersion1OfEachFormatOpensWhole(t *testing.T) {
 		t.Errorf("a queue note of version %d is refused", note.Version)
 	}
 	told, asked := formats.Whole(t, "order-v1.json", formats.Plain[order]), formats.Whole(t, "request-v1.json", formats.Plain[request])
-	if told.Task != taskTry || asked.Verb != verbRetire {
+	if told.Task != taskTry || launch.Verb(asked.Verb) != launch.Retire {
 		t.Errorf("the task %q or the verb %q has another meaning", told.Task, asked.Verb)
 	}
 	for _, version := range []int{

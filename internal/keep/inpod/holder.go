@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/volume"
@@ -189,7 +190,7 @@ func (h *Holder) hear(p *peer, now condition) {
 	h.history.count(before, now)
 	h.handover.learn(now.Handover)
 	if now.Loss != before.Loss {
-		h.loss = joinReasons(h.loss, now.Loss)
+		h.loss = keep.JoinReasons(h.loss, now.Loss)
 		if now.Loss != "" && now.Rescued {
 			h.loss += "; what could be rescued is in " + h.rescue() + " on this node"
 		}

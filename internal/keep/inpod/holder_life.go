@@ -152,8 +152,6 @@ func (h *Holder) awaitFirst(reached func(condition) bool) error {
 	}
 }
 
-const noPodText = "no mount pod was there to store the last writes"
-
 // ErrEnding says that End must be called again.
 var ErrEnding = errors.New("the daemon is still storing what it holds")
 
@@ -180,7 +178,7 @@ func (h *Holder) End(ctx context.Context) error {
 			return ErrEnding
 		}
 		h.change(func() {
-			h.loss = joinReasons(h.loss, noPodText)
+			h.loss = keep.JoinReasons(h.loss, keep.NoLauncherText)
 			h.handover.drop()
 		})
 	}

@@ -21,6 +21,8 @@ type Status struct {
 	Pause, LastPause time.Duration
 	// LastExit is why the daemon last had to start.
 	LastExit string
+	// CrashLoop says that the daemon keeps failing.
+	CrashLoop string
 	// LastWords is the end of the daemon's output, once the mount has ended.
 	LastWords string
 	// Unchecked says why no daemon could confirm what the last one stored as the mount ended.
@@ -57,7 +59,7 @@ func (h *Holder) Status() Status {
 		if !current.Serving && current.LastExit != "" {
 			status.LastExit = current.LastExit
 		}
-		status.RollFailure = current.Clinging
+		status.RollFailure, status.CrashLoop = current.Clinging, current.Failures.CrashLoop()
 		for _, p := range h.peers {
 			if rejected(h.handover.handoverFacts, p.condition) && !p.Relaying {
 				status.RollFailure = p.Rejected

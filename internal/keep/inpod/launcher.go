@@ -3,13 +3,13 @@ package inpod
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"net"
 	"os"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/daemons"
+	"github.com/belay-storage/belay/internal/keep/launch"
 	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
@@ -26,16 +26,11 @@ type LauncherConfig struct {
 // launcher runs the daemon whenever its relay asks. It is far quicker than kubelet's back-off.
 type launcher struct {
 	LauncherConfig
-	log    *slog.Logger
-	sink   *supervise.LogSink
-	reaper *proc.Reaper
-	mender daemons.Mender
+	launch.Launcher
 
 	// Monitor protects the fields below.
 	supervise.Monitor
 	connections int
-	// exits are those of children since the present run began.
-	exits []proc.Exit
 	// unstored is the queue whose note could not be written, as on a full disk. Without it an
 	// unstage would find no uploads to wait for.
 	unstored *daemons.Queue
@@ -48,16 +43,12 @@ func RunLauncher(ctx context.Context, config LauncherConfig) error {
 		return err
 	}
 	l := &launcher{LauncherConfig: config}
-	l.log, l.sink = supervise.NewLog(os.Stderr)
-	defer l.sink.Flush()
+	log, sink := supervise.NewLog(os.Stderr)
+	defer sink.Flush()
+	supervise.StayAwake("launcher", config.Pod.Settings.GiveUp, log)
+	l.Log, l.Sink, l.Queues, l.Fate = log, sink, l, func(proc.Process) proc.Fate { return proc.KillAndWait }
 	var err error
-	l.reaper, err = proc.NewReaper(func(exit proc.Exit) {
-		l.Update(func() {
-			const kept = 64 // A daemon may leave any number of orphans.
-			l.exits = append(l.exits[max(0, len(l.exits)-kept):], exit)
-		})
-	})
-	if err != nil {
+	if l.Reaper, err = proc.NewReaper(l.Exited); err != nil {
 		return err
 	}
 	socket := launcherSocket(config.LauncherDir, config.Pod.Generation)
@@ -101,12 +92,15 @@ func (l *launcher) serve(conn *link.Conn[request, notice]) {
 	// A failure to send means that the relay is gone, and the next one asks again.
 	switch {
 	case err != nil:
-		l.log.Error("refused the relay", "error", err)
+		l.Log.Error("refused the relay", "error", err)
 	case first.Verb == verbUploads:
 		_ = conn.Send(notice{Version: protocolVersion, Uploads: &uploadsNotice{Pending: l.describeUploads()}})
 		return
 	case first.Verb == verbCache:
-		_ = conn.Send(notice{Version: protocolVersion, Answer: l.mender.Answer(first.Question)})
+		_ = conn.Send(notice{Version: protocolVersion, Answer: l.Ask(first.Question)})
+		return
+	case first.Verb == verbWake:
+		l.Wake()
 		return
 	case first.Verb == verbWatch:
 		_ = conn.Send(notice{Version: protocolVersion})

@@ -1,14 +1,22 @@
 package inpod
 
 import (
+	"fmt"
 	"time"
 
+	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/launch"
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/relay"
 )
 
 // launcherLink is a relay's way to the launcher of its pod.
-type launcherLink struct{ socket string }
+type launcherLink struct {
+	socket string
+	// secret returns what the next daemon is to get.
+	secret func() Secret
+}
 
 func (l *launcherLink) dial(first request, fds ...int) (*link.Conn[notice, request], error) {
 	conn, err := link.Dial[notice, request](l.socket)
@@ -44,8 +52,8 @@ func (l *launcherLink) watch(changed func(up bool)) {
 	}
 }
 
-// ask passes a question on. If the launcher does not answer, the answer is empty.
-func (l *launcherLink) ask(question relay.CacheQuestion) relay.CacheAnswer {
+// Ask passes a question on. If the launcher does not answer, the answer is empty.
+func (l *launcherLink) Ask(question relay.CacheQuestion) relay.CacheAnswer {
 	var reply notice
 	if conn, err := l.dial(request{Verb: verbCache, Question: question}); err == nil {
 		defer conn.Close()
@@ -57,8 +65,8 @@ func (l *launcherLink) ask(question relay.CacheQuestion) relay.CacheAnswer {
 	return reply.Answer
 }
 
-// uploads says what the daemon has yet to upload. When that cannot be known, it says so.
-func (l *launcherLink) uploads() string {
+// Uploads says what the daemon has yet to upload. When that cannot be known, it says so.
+func (l *launcherLink) Uploads() string {
 	conn, err := l.dial(request{Verb: verbUploads})
 	if err == nil {
 		defer conn.Close()
@@ -70,3 +78,45 @@ func (l *launcherLink) uploads() string {
 	}
 	return "the daemon's container does not say what is left to upload"
 }
+
+// Wake does nothing if the launcher is away.
+func (l *launcherLink) Wake() {
+	if conn, err := l.dial(request{Verb: verbWake}); err == nil {
+		conn.Close()
+	}
+}
+
+// Launch counts a launcher that is lost as the end of the run.
+func (l *launcherLink) Launch(socket int, tell func(launch.Notice)) (keep.Run, error) {
+	defer link.CloseAll(socket)
+	conn, err := l.dial(request{Verb: verbRun, Secret: l.secret()}, socket)
+	if err != nil {
+		return nil, fmt.Errorf("the daemon's container does not answer: %w", err)
+	}
+	go func() {
+		for next := (notice{}); next.Ended == nil; {
+			var fds []int
+			var err error
+			next, fds, err = conn.Receive()
+			if link.CloseAll(fds...); err != nil {
+				next.Ended = &launch.Ended{Exit: "the daemon's container ended", Parting: supervise.Killed}
+			}
+			tell(next.Notice)
+		}
+	}()
+	return runLink{conn}, nil
+}
+
+// runLink is the connection for one run.
+type runLink struct{ conn *link.Conn[notice, request] }
+
+func (r runLink) End(ending launch.Ending) {
+	r.conn.SetSendDeadline(time.Now().Add(sendPatience))
+	// The run may have ended already.
+	_ = r.conn.Send(request{Version: protocolVersion, Verb: verb(ending.Verb), Patience: ending.Patience, Left: ending.Left})
+}
+
+// Greeted has no PID that would mean anything to the launcher.
+func (runLink) Greeted(int) {}
+
+func (r runLink) Release() { r.conn.Close() }

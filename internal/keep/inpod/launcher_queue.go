@@ -21,7 +21,7 @@ type queueNote struct {
 	Queue   daemons.Queue `json:"queue"`
 }
 
-func (l *launcher) loadQueue() (daemons.Queue, error) {
+func (l *launcher) LoadQueue() (daemons.Queue, error) {
 	if queue := supervise.View(&l.Monitor, func() *daemons.Queue { return l.unstored }); queue != nil {
 		return *queue, nil
 	}
@@ -42,7 +42,7 @@ func (l *launcher) loadQueue() (daemons.Queue, error) {
 	return note.Queue, nil
 }
 
-func (l *launcher) storeQueue(queue daemons.Queue) error {
+func (l *launcher) StoreQueue(queue daemons.Queue) error {
 	err := writeQueueNote(filepath.Join(l.LauncherDir, queueName), queue)
 	l.Update(func() {
 		if l.unstored = nil; err != nil {
@@ -67,7 +67,7 @@ func writeQueueNote(path string, queue daemons.Queue) error {
 }
 
 func (l *launcher) describeUploads() string {
-	queue, err := l.loadQueue()
+	queue, err := l.LoadQueue()
 	var pending []string
 	if err == nil {
 		pending, err = queue.Whole().Pending()

@@ -19,7 +19,7 @@ func TestUploadsAreKnownThoughTheirNoteCannotBeWritten(t *testing.T) {
 	); err != nil {
 		t.Fatal(err)
 	}
-	if l.storeQueue(queue) == nil {
+	if l.StoreQueue(queue) == nil {
 		t.Fatal("the note was written")
 	}
 	if got := l.describeUploads(); !strings.Contains(got, "report is not uploaded") {

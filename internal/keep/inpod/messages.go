@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/launch"
 	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/relay"
@@ -60,6 +61,8 @@ type progress struct {
 	Served    int           `json:"served,omitempty"`
 	LastPause time.Duration `json:"lastPause,omitempty"`
 	LastExit  string        `json:"lastExit,omitempty"`
+	// Failures are those of keep.Progress.
+	Failures supervise.Failures `json:"failures,omitempty"`
 	// Rejected says why this pod's daemon failed its trial. It is cleared when another is due.
 	Rejected string `json:"rejected,omitempty"`
 	// Clinging says why this relay does not give way.
@@ -135,16 +138,13 @@ const (
 	verbWatch verb = "watch"
 	// verbUploads asks for the files that the daemon has yet to upload.
 	verbUploads verb = "uploads"
+	// verbWake continues a daemon that is stopped.
+	verbWake verb = "wake"
 	// verbCache passes on the core's question about the daemon's write cache.
 	verbCache verb = "cache"
 	// verbRun begins a connection for one run of the daemon, and brings its socket.
-	// The end of the connection counts as verbRetire.
+	// Each later request on it is a launch.Ending, and its end counts as launch.Retire.
 	verbRun verb = "run"
-	// These end a run: at once, after a moment so that another daemon can follow, or at leisure.
-	// A daemon that saves at its exit gets the time of an unmount from verbRetire too.
-	verbKill    verb = "kill"
-	verbRetire  verb = "retire"
-	verbDismiss verb = "dismiss"
 )
 
 // request is a relay's message to its launcher.
@@ -154,49 +154,17 @@ type request struct {
 	Secret  Secret `json:"secret,omitempty"`
 	// Question comes with verbCache.
 	Question relay.CacheQuestion `json:"question,omitzero"`
-	// Patience bounds verbDismiss.
+	// These are those of a launch.Ending.
 	Patience time.Duration `json:"patience,omitempty"`
-	// Left comes with verbKill for a daemon that has closed its socket. If the process that served is
-	// still there it may be saving, and the verb counts as verbRetire.
-	Left bool `json:"left,omitempty"`
+	Left     bool          `json:"left,omitempty"`
 }
 
 // notice is a launcher's message to its relay. The answer to verbWatch has no parts, and any other has one.
 type notice struct {
 	Version int `json:"version"`
-	// Queued says that a run waits for the last daemon to be gone, or that it waits no longer.
-	Queued  *bool             `json:"queued,omitempty"`
-	Mounted *mountedNotice    `json:"mounted,omitempty"`
-	Ended   *endedNotice      `json:"ended,omitempty"`
+	launch.Notice
 	Uploads *uploadsNotice    `json:"uploads,omitempty"`
 	Answer  relay.CacheAnswer `json:"answer,omitzero"`
-}
-
-// mountedNotice says that the daemon has its socket.
-type mountedNotice struct {
-	Options     fusemount.Options `json:"options"`
-	Traits      relay.Traits      `json:"traits"`
-	Inheritance relay.Inheritance `json:"inheritance,omitzero"`
-	// Started is that of relay.Daemon.
-	Started time.Time `json:"started,omitzero"`
-	// Known says that the daemon has nothing to save at its exit.
-	Known bool `json:"known,omitempty"`
-	// Unfit says why this daemon must not serve.
-	Unfit string `json:"unfit,omitempty"`
-	// Stranded names what the previous daemon has not uploaded, if this one uses another cache.
-	Stranded string `json:"stranded,omitempty"`
-}
-
-// endedNotice says that every process of the run is gone.
-type endedNotice struct {
-	// Exit is empty unless the daemon ended, or failed to start, by itself.
-	Exit string `json:"exit,omitempty"`
-	// Output is its last lines as one, without secrets.
-	Output string `json:"output,omitempty"`
-	// Busy says that it was killed while it may have been storing data.
-	Busy bool `json:"busy,omitempty"`
-	// Parting is how it ended, before anything of it was killed.
-	Parting supervise.Parting `json:"parting,omitempty"`
 }
 
 // uploadsNotice answers verbUploads.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"time"
 
 	"github.com/belay-storage/belay/internal/daemons"
@@ -52,6 +53,14 @@ type Pod struct {
 // unmountTimeout also suits a stand-by, which has no pod.
 func (p Pod) unmountTimeout() time.Duration {
 	return cmp.Or(p.UnmountTimeout, keep.DefaultUnmountTimeout)
+}
+
+// daemonName is all that may be shown of the command. A stand-by has none.
+func (p Pod) daemonName() string {
+	if len(p.Command) == 0 {
+		return ""
+	}
+	return filepath.Base(p.Command[0])
 }
 
 // SecretKey says how the daemon gets one value of the volume's Secret.

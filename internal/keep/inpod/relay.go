@@ -57,8 +57,11 @@ func RunRelay(ctx context.Context, config RelayConfig) error {
 	if err := occupy(config.HolderDir, config.LauncherDir); err != nil {
 		return err
 	}
+	supervise.StayAwake("relay", config.Pod.Settings.GiveUp, log)
 	p := &podRelay{pod: config.Pod, holderDir: config.HolderDir, log: log}
-	p.launcher = &launcherLink{socket: launcherSocket(config.LauncherDir, config.Pod.Generation)}
+	p.launcher = &launcherLink{socket: launcherSocket(config.LauncherDir, config.Pod.Generation), secret: func() Secret {
+		return supervise.View(&p.Monitor, func() Secret { return p.pod.share(p.handover.secret) })
+	}}
 	go p.launcher.watch(func(up bool) { p.Update(func() { p.launcherUp = up }) })
 	if config.ReadyAddress != "" {
 		go p.signalReadiness(context.WithoutCancel(ctx), config.ReadyAddress)

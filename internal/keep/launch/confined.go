@@ -3,21 +3,20 @@ package launch
 import (
 	"errors"
 	"fmt"
-	"net"
 	"path/filepath"
 
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/link"
 )
 
-// mountCall is what a stand-in that may not call mount(2) sends instead.
-type mountCall struct {
+// standInCall is what a stand-in that may not call mount(2) sends instead.
+type standInCall struct {
 	Mountpoint string            `json:"mountpoint"`
 	Options    fusemount.Options `json:"options"`
 }
 
-// mountAnswer comes with the daemon's socket, unless there is an error.
-type mountAnswer struct {
+// standInAnswer comes with the daemon's socket, unless there is an error.
+type standInAnswer struct {
 	Error string `json:"error,omitempty"`
 }
 
@@ -27,12 +26,12 @@ func mountBySocket(mountpoint string, options fusemount.Options) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	conn, err := link.Dial[mountAnswer, mountCall](filepath.Join(filepath.Dir(decoy), socketName))
+	conn, err := link.Dial[standInAnswer, standInCall](filepath.Join(filepath.Dir(decoy), socketName))
 	if err != nil {
 		return -1, fmt.Errorf("mount(2) is refused, and no launcher answers: %w", err)
 	}
 	defer conn.Close()
-	if err := conn.Send(mountCall{Mountpoint: decoy, Options: options}); err != nil {
+	if err := conn.Send(standInCall{Mountpoint: decoy, Options: options}); err != nil {
 		return -1, err
 	}
 	answer, fds, err := conn.Receive()
@@ -43,42 +42,40 @@ func mountBySocket(mountpoint string, options fusemount.Options) (int, error) {
 	return fds[0], nil
 }
 
-func (t *trap) serveStandIns(listener *net.UnixListener) {
+func (t *Trap) serveStandIns() {
 	for {
-		socket, err := listener.AcceptUnix()
+		socket, err := t.standIns.AcceptUnix()
 		if err != nil {
 			return
 		}
 		go func() {
-			conn := link.Over[mountCall, mountAnswer](socket)
+			conn := link.Over[standInCall, standInAnswer](socket)
 			defer conn.Close()
 			if err := t.answerStandIn(conn); err != nil {
 				t.config.Refused(err)
-				_ = conn.Send(mountAnswer{Error: err.Error()}) // If the stand-in has died, nobody is waiting.
+				_ = conn.Send(standInAnswer{Error: err.Error()}) // If the stand-in has died, nobody is waiting.
 			}
 		}()
 	}
 }
 
-func (t *trap) answerStandIn(conn *link.Conn[mountCall, mountAnswer]) error {
+func (t *Trap) answerStandIn(conn *link.Conn[standInCall, standInAnswer]) error {
 	call, fds, err := conn.Receive()
 	link.CloseAll(fds...)
 	_, pid, peerErr := conn.Peer()
 	if err := errors.Join(err, peerErr); err != nil {
 		return err
 	}
-	if !t.isDecoy(pid, call.Mountpoint) {
+	_, point := t.find(pid, call.Mountpoint)
+	if point == nil {
 		return fmt.Errorf("%s is not the daemon's mount point", call.Mountpoint)
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	request, err := t.admit(pid, call.Options)
-	if err == nil {
-		err = conn.Send(mountAnswer{}, t.socket)
+	given := -1
+	mounting := MountCall{
+		Options: call.Options,
+		Give:    func(socket int) error { given = socket; return nil },
+		Succeed: func() bool { return conn.Send(standInAnswer{}, given) == nil },
 	}
-	if err == nil {
-		t.closeSocket()
-		t.config.Mounted(*request)
-	}
-	return err
+	mounting.PID, mounting.Program = principal(pid)
+	return point.Mount(mounting)
 }

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// filter returns the seccomp program. It reports mount(2) and umount2(2), and refuses two
-// calls that the FUSE libraries can do without: fsopen(2) would mount past the trap, and a
-// larger pipe would let them splice, which loses the bounds of messages on a socket.
+// filter returns the seccomp program. It reports mount(2) and umount2(2), and refuses calls that the
+// FUSE libraries can do without: fsopen(2) would mount past the trap, and splicing loses the bounds
+// of messages on a socket. A library gives that up if it cannot have a larger pipe, or at EINVAL.
 func filter(arch uint32) []unix.SockFilter {
 	// Offsets into struct seccomp_data. Both architectures are little-endian.
 	const numberAt, archAt, secondArgumentAt = 0, 4, 24
@@ -30,6 +30,8 @@ func filter(arch uint32) []unix.SockFilter {
 		skipUnless(unix.SYS_MOUNT, 1), answer(unix.SECCOMP_RET_USER_NOTIF),
 		skipUnless(unix.SYS_UMOUNT2, 1), answer(unix.SECCOMP_RET_USER_NOTIF),
 		skipUnless(unix.SYS_FSOPEN, 1), answer(unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)),
+		skipUnless(unix.SYS_SPLICE, 1), answer(unix.SECCOMP_RET_ERRNO | uint32(unix.EINVAL)),
+		skipUnless(unix.SYS_VMSPLICE, 1), answer(unix.SECCOMP_RET_ERRNO | uint32(unix.EINVAL)),
 		skipUnless(unix.SYS_FCNTL, 3),
 		load(secondArgumentAt),
 		skipUnless(unix.F_SETPIPE_SZ, 1), answer(unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)),

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -26,73 +27,107 @@ func TestMain(m *testing.M) {
 	if os.Args[0] != probeName {
 		os.Exit(m.Run())
 	}
-	if err := probe(os.Args[1]); err != nil {
+	if err := probe(os.Args[1], os.Args[2]); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 }
 
-// probe is a daemon that tries each filtered call. None can mount anything: its device is a pipe.
-func probe(decoy string) error {
+// probe is a program that tries each filtered call, and mounts twice. None can mount anything: its devices are pipes.
+func probe(first, second string) error {
 	var pipe [2]int
 	if err := unix.Pipe(pipe[:]); err != nil {
 		return err
 	}
-	mount := func(target, options string) error {
-		return unix.Mount("source", target, "fuse.probe", unix.MS_RDONLY, fmt.Sprintf("fd=%d,%s", pipe[1], options))
+	mount := func(target, options string, device int) error {
+		return unix.Mount("source", target, "fuse.probe", unix.MS_RDONLY, fmt.Sprintf("fd=%d,%s", device, options))
 	}
 	if _, err := unix.FcntlInt(uintptr(pipe[1]), unix.F_SETPIPE_SZ, 4096); !errors.Is(err, unix.EPERM) {
 		return errors.Join(errors.New("a pipe can be resized"), err)
 	}
+	if _, err := unix.Vmsplice(pipe[1], []unix.Iovec{{Base: new(byte), Len: 1}}, 0); !errors.Is(err, unix.EINVAL) {
+		return errors.Join(errors.New("vmsplice is there"), err)
+	}
 	if _, err := unix.Fsopen("fuse", 0); !errors.Is(err, unix.ENOSYS) {
 		return errors.Join(errors.New("fsopen is there"), err)
 	}
-	if mount(filepath.Dir(decoy), "allow_other") == nil || mount(decoy, "frobnicate") == nil {
+	if mount(filepath.Dir(first), "allow_other", pipe[0]) == nil || mount(first, "frobnicate", pipe[0]) == nil {
 		return errors.New("a mount elsewhere or with a bad option succeeds")
 	}
-	if err := errors.Join(os.Chdir(decoy), mount(".", "allow_other"), unix.Unmount(decoy, 0)); err != nil {
+	if err := errors.Join(os.Chdir(first), mount(".", "allow_other", pipe[0]), mount(second, "default_permissions", pipe[1])); err != nil {
 		return err
 	}
-	if mount(decoy, "allow_other") == nil {
-		return errors.New("a second mount succeeds")
+	if err := unix.Unmount(second, 0); !errors.Is(err, unix.EBUSY) {
+		return errors.Join(errors.New("an unmount does not get its point's answer"), err)
 	}
-	_, err := unix.Write(pipe[1], []byte("hello"))
+	_, firstErr := unix.Write(pipe[0], []byte(first))
+	_, secondErr := unix.Write(pipe[1], []byte(second))
+	return errors.Join(firstErr, secondErr)
+}
+
+// recordingPoint gives its socket to whoever mounts.
+type recordingPoint struct {
+	path    string
+	sockets [2]int
+	calls   chan MountCall
+}
+
+func (p *recordingPoint) Mount(call MountCall) error {
+	p.calls <- call
+	err := call.Give(p.sockets[1])
+	if err == nil {
+		call.Succeed()
+	}
 	return err
 }
 
-func TestDaemonGetsTheSocketInPlaceOfItsDevice(t *testing.T) {
+func (*recordingPoint) Unmount(bool) error { return unix.EBUSY }
+func (*recordingPoint) ReadOnly() bool     { return true }
+func (*recordingPoint) Real() bool         { return false }
+
+func TestOneTrapGivesEachMountItsOwnSocket(t *testing.T) {
 	reaper, reaperErr := theReaper()
 	self, selfErr := os.Executable()
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
-	if err := errors.Join(reaperErr, selfErr, err); err != nil {
+	if err := errors.Join(reaperErr, selfErr); err != nil {
 		t.Fatal(err)
 	}
-	defer link.CloseAll(pair[0])
-	folder, requests := t.TempDir(), make(chan Request, 2)
-	daemon, err := Start(reaper, Config{
-		Path: self, Args: []string{probeName, Placeholder}, Folder: folder, Output: unix.Stderr, Socket: pair[1],
-		Mounted: func(request Request) { requests <- request }, Refused: func(error) {},
-	})
+	var points []*recordingPoint
+	for range 2 {
+		sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { link.CloseAll(sockets[:]...) })
+		points = append(points, &recordingPoint{path: t.TempDir(), sockets: sockets, calls: make(chan MountCall, 8)})
+	}
+	trap, child, err := StartTrapped(TrapConfig{
+		Reaper: reaper, Refused: func(error) {}, Elsewhere: func(Target) {},
+		Find: func(target Target) Point {
+			if at := slices.IndexFunc(points, func(p *recordingPoint) bool { return target.is(p.path) }); at >= 0 {
+				return points[at]
+			}
+			return nil
+		},
+	}, proc.Spec{Path: self, Args: []string{probeName, points[0].path, points[1].path}, Files: []int{0, 1, 2}}, func() error { return nil })
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer daemon.Close()
-	defer time.AfterFunc(time.Minute, func() { _ = daemon.Child.Signal(unix.SIGKILL) }).Stop()
-	if exit := <-daemon.Child.Exited; !exit.Success() || len(requests) != 1 {
-		t.Fatalf("the daemon %s after %d mounts", exit, len(requests))
+	defer trap.Close()
+	defer time.AfterFunc(time.Minute, func() { _ = child.Signal(unix.SIGKILL) }).Stop()
+	if exit := <-child.Exited; !exit.Success() {
+		t.Fatalf("the program %s", exit)
 	}
-	if got := <-requests; got.Options.Access() != "ro,allow_other" || got.Options.Subtype != "probe" || got.Program != filepath.Base(self) {
-		t.Errorf("the request is %+v", got)
-	}
-	message := make([]byte, 16)
-	if size, _, err := unix.Recvfrom(pair[0], message, unix.MSG_DONTWAIT); err != nil || string(message[:size]) != "hello" {
-		t.Errorf("the socket gives %q, %v", message, err)
+	for i, access := range []string{"ro,allow_other", "ro,default_permissions"} {
+		if got := <-points[i].calls; got.Options.Access() != access || got.Options.Subtype != "probe" || got.Program != filepath.Base(self) {
+			t.Errorf("the call is %+v", got)
+		}
+		message := make([]byte, unix.PathMax)
+		if size, _, err := unix.Recvfrom(points[i].sockets[0], message, unix.MSG_DONTWAIT); err != nil || string(message[:size]) != points[i].path {
+			t.Errorf("the socket of %s gives %q, %v", points[i].path, bytes.TrimRight(message, "\x00"), err)
+		}
 	}
 	if _, err := unix.Fsopen("", 0); errors.Is(err, unix.ENOSYS) {
 		t.Error("the launcher itself is filtered")
-	}
-	if err := errors.Join(CleanFolder(folder), os.Remove(folder)); err != nil {
-		t.Error(err)
 	}
 }
 
@@ -100,8 +135,8 @@ func TestStandInReadsTheCommandLinesOfTheLibraries(t *testing.T) {
 	for line, want := range map[string]helperCall{
 		"-o rw,subtype=x -- /d":           {mountpoint: "/d", options: "rw,subtype=x", socket: "3"},
 		"/d -o ro -oallow_other":          {mountpoint: "/d", options: "ro,allow_other", socket: "3"},
-		"-u -q -z -- /d":                  {mountpoint: "/d", socket: "3", idle: true},
-		"--auto-unmount --comm-fd=9 -- d": {mountpoint: "d", socket: "9", idle: true},
+		"-u -q -z -- /d":                  {mountpoint: "/d", socket: "3", unmount: true, lazy: true},
+		"--auto-unmount --comm-fd=9 -- d": {mountpoint: "d", socket: "9", watch: true},
 		"-V":                              {socket: "3", version: true},
 		"-o ro":                           {},
 		"--frobnicate /d":                 {},

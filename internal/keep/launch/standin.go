@@ -22,7 +22,7 @@ func standInNames() []string {
 }
 
 // IsStandIn says whether this program was run, under the given name, in place of fusermount.
-// A program that calls Start must then call StandIn and do nothing else.
+// A program that sets a Trap must then call StandIn and do nothing else.
 func IsStandIn(name string) bool {
 	return slices.Contains(standInNames(), filepath.Base(name))
 }
@@ -32,9 +32,10 @@ type helperCall struct {
 	mountpoint string
 	options    string
 	// socket is the descriptor over which to return the device, as it was written.
-	socket string
-	// idle says that there is nothing to do: nothing is mounted on the decoy.
-	idle    bool
+	socket        string
+	unmount, lazy bool
+	// watch asks for an unmount at the daemon's death, which a kept mount must not get.
+	watch   bool
 	version bool
 }
 
@@ -43,9 +44,9 @@ func parseHelperCall(args []string, socket string) (helperCall, error) {
 	flags := pflag.NewFlagSet("fusermount", pflag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	options := flags.StringArrayP("options", "o", nil, "")
-	unmount := flags.BoolP("unmount", "u", false, "")
-	watch := flags.Bool("auto-unmount", false, "")
-	flags.BoolP("lazy", "z", false, "")
+	flags.BoolVarP(&call.unmount, "unmount", "u", false, "")
+	flags.BoolVar(&call.watch, "auto-unmount", false, "")
+	flags.BoolVarP(&call.lazy, "lazy", "z", false, "")
 	flags.BoolP("quiet", "q", false, "")
 	flags.BoolVarP(&call.version, "version", "V", false, "")
 	flags.StringVar(&call.socket, "comm-fd", socket, "")
@@ -55,7 +56,7 @@ func parseHelperCall(args []string, socket string) (helperCall, error) {
 	if !call.version && flags.NArg() != 1 {
 		return helperCall{}, errors.New("expected one mount point")
 	}
-	call.mountpoint, call.options, call.idle = flags.Arg(0), strings.Join(*options, ","), *unmount || *watch
+	call.mountpoint, call.options = flags.Arg(0), strings.Join(*options, ",")
 	return call, nil
 }
 
@@ -63,8 +64,11 @@ func parseHelperCall(args []string, socket string) (helperCall, error) {
 // setting, which is as well: go-fuse clears the environment.
 func StandIn(args []string) error {
 	call, err := parseHelperCall(args, os.Getenv(fusemount.SocketVariable))
-	if err != nil || call.idle {
+	if err != nil || call.watch {
 		return err
+	}
+	if call.unmount {
+		return unmountByTrap(call.mountpoint, call.lazy)
 	}
 	if call.version {
 		_, err := fmt.Fprintln(os.Stdout, "fusermount3 version: 3 (Belay's stand-in)")
@@ -83,7 +87,7 @@ func StandIn(args []string) error {
 		fd, err = mountBySocket(call.mountpoint, options)
 	}
 	if err != nil {
-		return fmt.Errorf("mount %s (a kept daemon may mount once, on %s): %w", call.mountpoint, Placeholder, err)
+		return fmt.Errorf("mount %s (a kept daemon may mount once, on its mount point): %w", call.mountpoint, err)
 	}
 	defer link.CloseAll(fd)
 	if err := unix.Sendmsg(socket, []byte{0}, unix.UnixRights(fd), nil, 0); err != nil {
@@ -104,4 +108,16 @@ func mountByTrap(mountpoint string, options fusemount.Options) (int, error) {
 		return -1, err
 	}
 	return fd, nil
+}
+
+// unmountByTrap fails only for a mount in use. Any other failure would alarm a daemon that tidies up.
+func unmountByTrap(mountpoint string, lazy bool) error {
+	flags := 0
+	if lazy {
+		flags = unix.MNT_DETACH
+	}
+	if err := unix.Unmount(mountpoint, flags); errors.Is(err, unix.EBUSY) {
+		return fmt.Errorf("unmount %s: %w", mountpoint, err)
+	}
+	return nil
 }

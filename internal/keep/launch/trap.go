@@ -1,49 +1,113 @@
 package launch
 
 import (
-	"bytes"
 	"errors"
-	"fmt"
+	"net"
 	"os"
-	"path/filepath"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
 )
 
-// trap answers the calls that the filter reports, and those of stand-ins.
-type trap struct {
-	config Config
-	decoy  string
-	// mu is held while a call is answered.
-	mu sync.Mutex
-	// socket is -1 once the daemon has it.
-	socket int
+// Point is a folder on which a daemon's mount is kept. Its methods may take their time.
+type Point interface {
+	// Mount answers a call, or returns why it must fail.
+	Mount(MountCall) error
+	// Unmount returns the error for the daemon's call. The kernel never sees that call.
+	Unmount(lazy bool) error
+	// ReadOnly says how the daemon has mounted, and Real that what it sees there is the application's mount.
+	ReadOnly() bool
+	Real() bool
 }
 
-func (t *trap) serve(listener *os.File) {
-	defer func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.closeSocket()
-	}()
-	raw, err := listener.SyscallConn()
+// MountCall is a daemon's attempt to mount. The daemon waits meanwhile.
+type MountCall struct {
+	Options fusemount.Options
+	// PID is the process or thread that wants to mount, behind any fusermount, and Program its name.
+	PID     int
+	Program string
+	// Give puts a socket in the place of the daemon's /dev/fuse.
+	Give func(socket int) error
+	// Succeed then lets the call return. If it says no, a signal has interrupted the caller, who calls again.
+	Succeed func() bool
+}
+
+// TrapConfig describes a Trap.
+type TrapConfig struct {
+	Reaper *proc.Reaper
+	// Processes lists those under the trap.
+	Processes func() []proc.Process
+	// Find returns the point at a target, or nil to leave the call to the kernel.
+	Find func(Target) Point
+	// Refused hears why a mount failed, and Elsewhere of a FUSE mount that was left to the kernel.
+	Refused   func(error)
+	Elsewhere func(Target)
+	// Socket, if set, is where stand-ins ask if they may not call mount(2).
+	Socket string
+}
+
+// Trap answers the mount calls of a program and of all that it starts, for any number of points.
+type Trap struct {
+	config   TrapConfig
+	listener *os.File
+	standIns *net.UnixListener
+	// mu protects swaps, which has the descriptors that each borrowed process is to have replaced.
+	mu    sync.Mutex
+	swaps map[int]swap
+}
+
+// StartTrapped starts a program under a new trap. enter runs first, on the thread that it is forked from.
+func StartTrapped(config TrapConfig, spec proc.Spec, enter func() error) (trap *Trap, child proc.Child, err error) {
+	t := &Trap{config: config, swaps: map[int]swap{}}
+	if config.Socket != "" {
+		if t.standIns, err = link.Listen(config.Socket, 0o600); err != nil {
+			return nil, child, err
+		}
+		go t.serveStandIns()
+	}
+	err = proc.OnSpareThread(func() (err error) {
+		if err = enter(); err == nil {
+			t.listener, err = installFilter()
+		}
+		if err == nil {
+			child, err = config.Reaper.Start(spec)
+		}
+		return err
+	})
+	if err != nil {
+		t.Close()
+		return nil, child, err
+	}
+	go t.serve()
+	return t, child, nil
+}
+
+// Close stops answering, so that later calls fail with ENOSYS. It ends no process.
+func (t *Trap) Close() {
+	_ = t.listener.Close()
+	if t.standIns != nil {
+		_ = t.standIns.Close()
+	}
+}
+
+func (t *Trap) serve() {
+	raw, err := t.listener.SyscallConn()
 	if err != nil {
 		return
 	}
 	// The work is done on a copy, outside Read, so that Close never waits for it.
-	fd, err := link.Dup(listener)
+	fd, err := link.Dup(t.listener)
 	if err != nil {
-		_ = listener.Close() // If it was not closed already, this fails the daemon's mount.
+		_ = t.listener.Close() // If it was not closed already, this fails the daemon's mount.
 		return
 	}
 	defer link.CloseAll(fd)
+	var answering sync.WaitGroup
+	defer answering.Wait()
 	for {
 		// Receiving ignores O_NONBLOCK, so it must wait for poll.
 		var events int16
@@ -54,158 +118,125 @@ func (t *trap) serve(listener *os.File) {
 		if err != nil || events&unix.POLLHUP != 0 {
 			return
 		}
-		var call notification
-		if ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_RECV, &call) == nil {
-			t.answer(fd, call)
+		call := stoppedCall{listener: fd}
+		if ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_RECV, &call.notification) == nil {
+			answering.Go(func() { t.answer(call) })
 		}
 	}
 }
 
-func (t *trap) answer(listener int, call notification) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	answer := verdict{id: call.id}
-	var request *Request
-	var err error
-	if call.number == unix.SYS_MOUNT {
-		request, err = t.mount(listener, call)
+// stoppedCall is one that the filter has reported, and that waits for its answer.
+type stoppedCall struct {
+	notification
+	listener int
+}
+
+func (c stoppedCall) finish(errno unix.Errno) bool {
+	return ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &verdict{id: c.id, errno: -int32(errno)}) == nil
+}
+
+func (c stoppedCall) leaveToKernel() {
+	// This fails only if the caller has gone.
+	_ = ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &verdict{id: c.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE})
+}
+
+// replace gives the caller a copy of socket in the place of one of its descriptors. It fails if the
+// caller has died, so what was read from its memory before was not a stranger's.
+func (c stoppedCall) replace(theirs descriptor, socket int) error {
+	return ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, &injection{
+		id: c.id, flags: unix.SECCOMP_ADDFD_FLAG_SETFD,
+		source: uint32(socket), target: uint32(theirs.number), targetFlags: uint32(theirs.flags),
+	})
+}
+
+func (t *Trap) answer(call stoppedCall) {
+	if call.number == unix.SYS_UMOUNT2 {
+		t.unmount(call)
+		return
 	}
-	switch {
-	case err != nil:
-		if ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &call.id) == nil {
-			t.config.Refused(err)
-		}
-		errno := unix.EINVAL
-		if errors.Is(err, os.ErrPermission) {
-			errno = unix.EPERM // This sends the daemon to fusermount, whose memory can be read.
-		}
-		answer.errno = -int32(errno)
-	case request == nil && !t.unmountsDecoy(call):
-		answer.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
+	err := t.mount(call)
+	if err == nil || ioctl(call.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &call.id) != nil {
+		return
 	}
-	// A caller that a signal has interrupted gets no answer, and calls again.
-	if ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &answer) == nil && request != nil {
-		t.closeSocket()
-		t.config.Mounted(*request)
+	if t.config.Refused(err); errors.Is(err, os.ErrPermission) {
+		call.finish(unix.EPERM) // This sends the daemon to fusermount, whose memory can be read.
+	} else {
+		call.finish(unix.EINVAL)
 	}
 }
 
-func (t *trap) closeSocket() {
-	link.CloseAll(t.socket)
-	t.socket = -1
+func (t *Trap) find(pid int, path string) (Target, Point) {
+	target, err := resolve(pid, path)
+	if err != nil {
+		return target, nil
+	}
+	return target, t.config.Find(target)
 }
 
-// admit prepares for a mount by the given process, unless the daemon has had its socket.
-func (t *trap) admit(pid int, options fusemount.Options) (*Request, error) {
-	if t.socket < 0 {
-		return nil, errors.New("the daemon mounted a second time")
-	}
-	if err := os.WriteFile(filepath.Join(t.decoy, pollProbeName), nil, 0o600); err != nil {
-		return nil, fmt.Errorf("prepare the decoy: %w", err)
-	}
-	request := &Request{Options: options}
-	request.PID, request.Program = principal(pid)
-	request.Queue, request.QueueErr = daemons.Identify(options.Subtype, request.Program, nil).FindQueue(request.PID, options.Source)
-	return request, nil
-}
-
-// mount gives the caller the socket. It returns nil for a mount that is none of our business.
-func (t *trap) mount(listener int, call notification) (*Request, error) {
-	const otherOperations = unix.MS_REMOUNT | unix.MS_BIND | unix.MS_MOVE |
-		unix.MS_SHARED | unix.MS_PRIVATE | unix.MS_SLAVE | unix.MS_UNBINDABLE
+// mount has answered the call, unless it returns an error.
+func (t *Trap) mount(call stoppedCall) error {
+	const otherOperations = unix.MS_BIND | unix.MS_MOVE | unix.MS_SHARED | unix.MS_PRIVATE | unix.MS_SLAVE | unix.MS_UNBINDABLE
 	flags := uintptr(call.args[3])
 	if flags&unix.MS_MGC_MSK == unix.MS_MGC_VAL {
 		flags &^= unix.MS_MGC_MSK
 	}
 	if flags&otherOperations != 0 {
-		return nil, nil
+		call.leaveToKernel()
+		return nil
 	}
 	pid := int(call.pid)
 	texts, err := readStrings(pid, call.args[0], call.args[1], call.args[2], call.args[4])
 	if err != nil {
-		return nil, err
+		return err
 	}
-	source, target, fsType, data := texts[0], texts[1], texts[2], texts[3]
-	if !fusemount.IsFUSE(fsType) || !t.isDecoy(pid, target) {
-		return nil, nil
-	}
-	options, fd, err := fusemount.ParseCall(fusemount.Call{Source: source, Type: fsType, Flags: flags, Data: data})
-	if err != nil {
-		return nil, err
-	}
-	request, err := t.admit(pid, options)
-	if err != nil {
-		return nil, err
-	}
-	// This fails if the caller has died, so what was read above was not a stranger's.
-	err = ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, &injection{
-		id: call.id, flags: unix.SECCOMP_ADDFD_FLAG_SETFD,
-		source: uint32(t.socket), target: uint32(fd), targetFlags: unix.O_CLOEXEC,
-	})
-	if err != nil {
-		return nil, fmt.Errorf("give the daemon its socket: %w", err)
-	}
-	return request, nil
-}
-
-// unmountsDecoy recognises a daemon that tidies up, which would be alarmed by a failure.
-func (t *trap) unmountsDecoy(call notification) bool {
-	if call.number != unix.SYS_UMOUNT2 {
-		return false
-	}
-	texts, err := readStrings(int(call.pid), call.args[0])
-	return err == nil && t.isDecoy(int(call.pid), texts[0])
-}
-
-// isDecoy resolves target as the process would.
-func (t *trap) isDecoy(pid int, target string) bool {
-	switch own, ok := strings.CutPrefix(target, "/proc/self/"); {
-	case ok:
-		target = proc.Path(pid, own)
-	case filepath.IsAbs(target):
-		target = proc.Path(pid, "root"+target)
-	default:
-		target = proc.Path(pid, "cwd/"+target)
-	}
-	var theirs, ours unix.Statx_t
-	return unix.Statx(unix.AT_FDCWD, target, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &theirs) == nil &&
-		unix.Statx(unix.AT_FDCWD, t.decoy, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &ours) == nil &&
-		theirs.Ino == ours.Ino && theirs.Dev_major == ours.Dev_major && theirs.Dev_minor == ours.Dev_minor
-}
-
-// readStrings reads C strings from a process's memory. A null pointer reads as empty.
-func readStrings(pid int, addresses ...uint64) ([]string, error) {
-	memory, err := os.Open(proc.Path(pid, "mem"))
-	if err != nil {
-		return nil, fmt.Errorf("read the daemon's mount call: %w", err)
-	}
-	defer func() { _ = memory.Close() }()
-	texts := make([]string, len(addresses))
-	buffer := make([]byte, unix.PathMax)
-	for i, address := range addresses {
-		if address == 0 {
-			continue
+	source, fsType, data := texts[0], texts[2], texts[3]
+	target, point := t.find(pid, texts[1])
+	remount := flags&unix.MS_REMOUNT != 0
+	switch {
+	case point != nil && remount:
+		// A remount makes the kernel drop its cached names, which is what daemons use it for. One that
+		// changes whether the mount can be written would do so for the application too.
+		if point.Real() && point.ReadOnly() == (flags&unix.MS_RDONLY != 0) {
+			call.leaveToKernel()
+		} else {
+			call.finish(0)
 		}
-		// The read stops short at the end of a mapping, which a string may lie close to.
-		size, err := memory.ReadAt(buffer, int64(address))
-		if size == 0 {
-			return nil, fmt.Errorf("read the daemon's mount call: %w", err)
+		return nil
+	case point == nil || !fusemount.IsFUSE(fsType):
+		if fusemount.IsFUSE(fsType) && !remount {
+			t.config.Elsewhere(target)
 		}
-		text, _, _ := bytes.Cut(buffer[:size], []byte{0})
-		texts[i] = string(text)
+		call.leaveToKernel()
+		return nil
 	}
-	return texts, nil
+	options, device, err := fusemount.ParseCall(fusemount.Call{Source: source, Type: fsType, Flags: flags, Data: data})
+	if err != nil {
+		return err
+	}
+	mounting := MountCall{
+		Options: options, Succeed: func() bool { return call.finish(0) },
+		Give: func(socket int) error { return t.give(call, device, socket) },
+	}
+	mounting.PID, mounting.Program = principal(pid)
+	return point.Mount(mounting)
 }
 
-// principal names the process that pid mounts for: itself, or its parent if it is a fusermount.
-func principal(pid int) (int, string) {
-	// The kernel cuts names short, and "mergerfs-fuserm" is all that is left of one.
-	if process, err := proc.Inspect(pid); err == nil && strings.Contains(process.Name, "fuserm") {
-		pid = process.Parent
+func (t *Trap) unmount(call stoppedCall) {
+	if t.finishSwap(call) {
+		return
 	}
-	path, err := os.Readlink(proc.Path(pid, "exe"))
-	if err != nil {
-		return pid, ""
+	var point Point
+	if texts, err := readStrings(int(call.pid), call.args[0]); err == nil {
+		_, point = t.find(int(call.pid), texts[0])
+	} else if call.args[1]&unix.MNT_FORCE != 0 {
+		call.finish(unix.EPERM) // That would abort the application's mount, if it is the target.
+		return
 	}
-	return pid, filepath.Base(path)
+	if point == nil {
+		call.leaveToKernel()
+		return
+	}
+	var errno unix.Errno
+	errors.As(point.Unmount(call.args[1]&unix.MNT_DETACH != 0), &errno)
+	call.finish(errno)
 }

@@ -45,9 +45,22 @@ func (c Client) find(path string) (target, error) {
 	if err != nil {
 		return target{}, err
 	}
-	folders, err := findFolders(c.StateDir)
 	name := folderName(mountpoint)
-	return target{mountpoint, slices.DeleteFunc(folders, func(f folder) bool { return filepath.Base(string(f)) != name })}, err
+	// A holder whose folder has just been deleted needs a moment to make it again.
+	for deadline := supervise.After(3 * folderTick); ; time.Sleep(folderTick / 10) {
+		folders, err := findFolders(c.StateDir)
+		folders = slices.DeleteFunc(folders, func(f folder) bool { return filepath.Base(string(f)) != name })
+		if err != nil || deadline.Elapsed() > 0 || slices.ContainsFunc(folders, folder.hasControl) || !hasFUSE(mountpoint) {
+			return target{mountpoint, folders}, err
+		}
+	}
+}
+
+func (f folder) hasControl() bool { return unix.Access(f.path(controlName), unix.F_OK) == nil }
+
+func hasFUSE(mountpoint string) bool {
+	stack, _ := fusemount.At(mountpoint) // Then there is nothing to wait for.
+	return len(stack) > 0 && fusemount.IsFUSE(stack[0].Type)
 }
 
 // ask sends a request to the mount's holder. With patience 0 it waits for as long as it takes.
@@ -200,7 +213,7 @@ func (t target) clearDead(folders []folder, log io.Writer, patience time.Duratio
 		}
 		losses, err := clearRemains(f, reaper, log, patience)
 		if err == nil {
-			err = f.remove()
+			err = f.remove(reaper)
 		}
 		link.CloseAll(lock)
 		if err != nil {
@@ -232,6 +245,7 @@ func (c Client) Acknowledge(path string, files []string) (int, error) {
 
 // Upgrade moves the mount at a path to this program's binary, and to a new daemon if argv
 // is not empty. That daemon runs in this working directory, with the mount's environment.
+// Declared traits go with the command line, unless others are given.
 func (c Client) Upgrade(path string, argv []string, traits *daemons.Traits) error {
 	t, err := c.find(path)
 	if err != nil {
@@ -242,7 +256,7 @@ func (c Client) Upgrade(path string, argv []string, traits *daemons.Traits) erro
 		return err
 	}
 	defer link.CloseAll(executable)
-	asked, fds := request{Kind: requestUpgrade}, []int{executable}
+	asked, fds := request{Kind: requestUpgrade, Traits: traits}, []int{executable}
 	if len(argv) > 0 {
 		if here, _ := unix.Getwd(); keep.Within(here, t.mountpoint) {
 			return errors.New("the new daemon would run in this working directory, which lies in the mount: change to another")
@@ -258,7 +272,11 @@ func (c Client) Upgrade(path string, argv []string, traits *daemons.Traits) erro
 		defer link.CloseAll(workdir)
 		asked.Daemon, fds = &daemon, append(fds, workdir)
 	}
-	if _, err = t.ask(asked, 0, fds...); errors.Is(err, errHungUp) {
+	answer, err := t.ask(asked, 0, fds...)
+	if err == nil && traits != nil && !answer.TakesTraits { // The holder that does is there now.
+		_, err = t.ask(asked, 0, fds...)
+	}
+	if errors.Is(err, errHungUp) {
 		return fmt.Errorf("the holder died during the upgrade, which may not have happened: see `belay status %s`, and run it again", t.mountpoint)
 	}
 	return t.explain(err)

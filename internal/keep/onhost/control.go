@@ -6,10 +6,12 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
@@ -37,6 +39,8 @@ type request struct {
 	Force   bool          `json:"force,omitempty"`
 	Timeout time.Duration `json:"timeout,omitempty"`
 	Daemon  *command      `json:"daemon,omitempty"`
+	// Traits, if set, replace those declared for the daemon.
+	Traits *daemons.Traits `json:"traits,omitempty"`
 	// Paths are those of relay.Relay.Acknowledge.
 	Paths []verbatim `json:"paths,omitempty"`
 }
@@ -48,6 +52,8 @@ type reply struct {
 	Warning string `json:"warning,omitempty"`
 	// Acknowledged counts the files that were taken off the list of losses.
 	Acknowledged int `json:"acknowledged,omitempty"`
+	// TakesTraits comes with an upgrade, from a holder that has not dropped the request's.
+	TakesTraits bool `json:"takesTraits,omitempty"`
 	// Leaving are the processes that are about to exit.
 	Leaving []proc.ID `json:"leaving,omitempty"`
 }
@@ -55,7 +61,9 @@ type reply struct {
 // control is the holder's side of the control socket. The foreground has the socket too, so
 // a client that connects between two holders waits for the second.
 type control struct {
-	listener *net.UnixListener
+	listener atomic.Pointer[net.UnixListener]
+	// guarding is held while the mount's folder is made again.
+	guarding sync.Mutex
 	// answering is read-locked for each connection.
 	answering sync.RWMutex
 }
@@ -80,7 +88,7 @@ func adoptListener(fd int) (*net.UnixListener, error) {
 
 // finish takes no more requests, and gives those in hand a moment. A client that gets no reply asks again.
 func (c *control) finish() {
-	_ = c.listener.Close()
+	_ = c.listener.Load().Close()
 	done := make(chan struct{})
 	go func() {
 		c.answering.Lock()
@@ -90,9 +98,9 @@ func (c *control) finish() {
 	supervise.AwaitClosed(done, time.Second)
 }
 
-func (h *holder) serveControl() {
+func (h *holder) serveControl(listener *net.UnixListener) {
 	for {
-		socket, err := h.control.listener.AcceptUnix()
+		socket, err := listener.AcceptUnix()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -141,8 +149,8 @@ func (h *holder) answer(conn *link.Conn[request, reply]) (reply, bool) {
 		answer, err := h.view.Load().relay.ask(relayQuery{Question: questionAcknowledge, Paths: asked.Paths})
 		return reply{Error: errorText(err), Acknowledged: answer.Acknowledged}, true
 	case asked.Kind == requestUpgrade:
-		if err = h.upgrade(asked.Daemon, fds); err == nil {
-			return reply{Leaving: self()}, true
+		if err = h.upgrade(asked.Daemon, asked.Traits, fds); err == nil {
+			return reply{Leaving: self(), TakesTraits: true}, true
 		}
 	default:
 		err = fmt.Errorf("the mount's Belay knows no request %q", asked.Kind)

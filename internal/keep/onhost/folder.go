@@ -16,6 +16,7 @@ import (
 	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/keep/launch"
 	"github.com/belay-storage/belay/internal/keep/supervise"
+	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/link"
 )
 
@@ -127,7 +128,7 @@ func (f folder) unlink(names ...string) error {
 }
 
 // remove deletes what Belay put in the folder, and the folder if that was all. The caller has the lock.
-func (f folder) remove() error {
+func (f folder) remove(runner fusemount.Runner) error {
 	for _, dir := range defaultStateDirs() {
 		pointer := filepath.Join(dir, filepath.Base(string(f))+pointerSuffix)
 		if target, _ := os.Readlink(pointer); target == string(f) {
@@ -136,7 +137,7 @@ func (f folder) remove() error {
 	}
 	err := errors.Join(
 		keep.RemoveNotes(f.path(recordName), f.path(keep.AtRiskNoteName)), f.unlink(keep.HiddenNoteName+keep.DraftSuffix, keep.SpillName, controlName),
-		launch.CleanFolder(string(f)))
+		launch.CleanFolder(string(f), runner))
 	if unix.Access(f.path(keep.HiddenNoteName), unix.F_OK) == nil {
 		return err // The next mount needs it.
 	}

@@ -1,6 +1,7 @@
 package onhost
 
 import (
+	"reflect"
 	"testing"
 
 	"github.com/belay-storage/belay/internal/keep"
@@ -14,7 +15,7 @@ func TestVersion1OfEachFormatOpensWhole(t *testing.T) {
 	})
 	formats.Whole(t, "handover-v1.json", func(text []byte) (handover, error) {
 		hand, files, err := decodeHandover(text, []int{1, 2, 3, 4, 5, 6, 7})
-		if files != (descriptors{executable: 1, lock: 2, state: 3, spill: 4, listener: 5, workdir: 6, device: 7}) {
+		if !reflect.DeepEqual(files, descriptors{executable: 1, lock: 2, state: 3, spill: 4, listener: 5, workdir: 6, device: 7, inputs: []int{}}) {
 			t.Errorf("the descriptors are taken as %+v", files)
 		}
 		return hand, err

@@ -8,6 +8,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/launch"
 	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/proc"
@@ -26,6 +27,14 @@ type handover struct {
 	// Env is the daemon's environment.
 	Env        []verbatim `json:"env"`
 	Foreground proc.ID    `json:"foreground"`
+	// Inputs are what the daemon reads at its start. They can hold secrets.
+	Inputs []launch.Input `json:"inputs,omitempty"`
+	// RealPath says that the daemon is given the mount point itself. Otherwise it gets a decoy, which NotEmpty is for.
+	RealPath bool `json:"realPath,omitempty"`
+	NotEmpty bool `json:"notEmpty,omitempty"`
+	// Source and Log are those of the Config.
+	Source string `json:"source,omitempty"`
+	Log    string `json:"log,omitempty"`
 
 	// Mount is nil until the first daemon has asked for one.
 	Mount *mounted `json:"mount,omitempty"`
@@ -39,10 +48,11 @@ type handover struct {
 	Server      proc.ID `json:"server,omitzero"`
 
 	// Runs counts the daemon's starts.
-	Runs            uint64        `json:"runs"`
-	LastExit        string        `json:"lastExit,omitempty"`
-	LastPause       time.Duration `json:"lastPause"`
-	LastDaemonStart time.Duration `json:"lastDaemonStart"`
+	Runs            uint64             `json:"runs"`
+	LastExit        string             `json:"lastExit,omitempty"`
+	LastPause       time.Duration      `json:"lastPause"`
+	LastDaemonStart time.Duration      `json:"lastDaemonStart"`
+	Failures        supervise.Failures `json:"failures,omitempty"`
 	// DownSince is when the present pause began, or zero.
 	DownSince supervise.Instant `json:"downSince,omitempty"`
 
@@ -65,7 +75,7 @@ type mounted struct {
 	Options  fusemount.Options  `json:"options"`
 }
 
-// descriptors are what keeps a mount alive. A holder never closes one.
+// descriptors are what keeps a mount alive. A holder closes none but an input that it no longer needs.
 type descriptors struct {
 	// executable is the Belay binary, which stays usable if its file is replaced. It comes
 	// first in every version: the foreground needs it and understands nothing else.
@@ -78,6 +88,8 @@ type descriptors struct {
 	workdir int
 	// device is -1 until mounted.
 	device int
+	// inputs has one for each of the hand-over's that is open.
+	inputs []int
 }
 
 func (d descriptors) list() []int {
@@ -85,7 +97,7 @@ func (d descriptors) list() []int {
 	if d.device >= 0 {
 		fds = append(fds, d.device)
 	}
-	return fds
+	return append(fds, d.inputs...)
 }
 
 func decodeHandover(text []byte, fds []int) (handover, descriptors, error) {
@@ -97,10 +109,16 @@ func decodeHandover(text []byte, fds []int) (handover, descriptors, error) {
 	if hand.Mount != nil {
 		want++
 	}
+	firstInput := want
+	for _, input := range hand.Inputs {
+		if input.Open {
+			want++
+		}
+	}
 	if len(fds) != want {
 		return handover{}, descriptors{}, fmt.Errorf("read the hand-over: it has %d descriptors, not %d", len(fds), want)
 	}
-	files := descriptors{executable: fds[0], lock: fds[1], state: fds[2], spill: fds[3], listener: fds[4], workdir: fds[5], device: -1}
+	files := descriptors{executable: fds[0], lock: fds[1], state: fds[2], spill: fds[3], listener: fds[4], workdir: fds[5], device: -1, inputs: fds[firstInput:]}
 	if hand.Mount != nil {
 		files.device = fds[6]
 	}

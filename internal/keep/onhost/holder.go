@@ -7,7 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
-	"math"
+	"net"
 	"os"
 	"os/signal"
 	"sync"
@@ -16,38 +16,28 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/launch"
 	"github.com/belay-storage/belay/internal/keep/supervise"
+	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
 	"github.com/belay-storage/belay/internal/relay"
 )
 
-// duty says which processes the holder replaces when they end.
-type duty int
-
-const (
-	keepBoth duty = iota
-	// keepRelay lets the daemon end in its own time.
-	keepRelay
-	keepNeither
-)
-
-// holder supervises the relay and the daemon.
+// holder owns the mount's descriptors, keeps a relay running, and is the keep.Keeper of the daemon's supervisor.
 //
-// Everything that happens goes through update, which applies it, starts whatever should run
-// and does not, and publishes the result. Unmounting and upgrading are sequences of such
-// updates on goroutines of their own, so supervision goes on while they wait.
+// After each update of its monitor it starts whatever should run and does not, and publishes the
+// result. Unmounting and upgrading are sequences of such updates on goroutines of their own, so
+// supervision goes on while they wait.
 type holder struct {
-	log     *slog.Logger
-	sink    *supervise.LogSink
-	output  *supervise.Output
-	reaper  *proc.Reaper
-	parent  *link.Conn[order, bulletin]
-	control control
-	mender  daemons.Mender
-	// These repeat parts of hand that never change, for use without mu.
+	log      *slog.Logger
+	sink     *supervise.LogSink
+	reaper   *proc.Reaper
+	parent   *link.Conn[order, bulletin]
+	control  control
+	launcher *launcher
+	// These repeat parts of hand that never change, for use without the monitor.
 	mountpoint string
 	folder     folder
 	settings   keep.Settings
@@ -56,7 +46,7 @@ type holder struct {
 
 	bulletins supervise.Latest
 	records   supervise.Latest
-	// view is what `belay status` reads, without mu.
+	// view is what `belay status` reads, without the monitor.
 	view atomic.Pointer[view]
 	// turn holds a token while an unmount or an upgrade is under way.
 	turn chan struct{}
@@ -64,44 +54,33 @@ type holder struct {
 	ended   chan struct{}
 	outcome outcome
 
-	// mu protects the fields below.
-	mu sync.Mutex
-	// changed is closed and replaced at each update.
-	changed chan struct{}
-	hand    handover
-	files   descriptors
+	// Monitor protects the fields below.
+	supervise.Monitor
+	hand  handover
+	files descriptors
 	// reported is the hand-over as the parent was last told it.
 	reported []byte
-	duty     duty
 	// onTrial says that an old holder is waiting to hear whether this one serves.
 	onTrial   bool
 	upgrading bool
 	// withdrawing says that a forced unmount is syncing and detaching the mount.
 	withdrawing bool
+	// yielding says that the daemon has unmounted on purpose, and that the same is being tried for the application.
+	yielding bool
 	// closing says that a goroutine is bringing the holder to its end.
 	closing bool
-	// mounting says that the real mount is being made.
-	mounting bool
+	// placeholder has the mount point until the first daemon asks for it, and mounting says that the real mount is being made.
+	placeholder *fusemount.Placeholder
+	mounting    bool
 
 	relay        *relayRun
 	relayBackoff supervise.Backoff
-	// relayDue is false while the next relay must wait.
-	relayDue bool
+	// keepsRelay says that a relay which ends is replaced, and relayDue that the next need not wait.
+	keepsRelay, relayDue bool
 
-	daemon        *daemonRun
-	daemonBackoff supervise.Backoff
-	// daemonDue is false while the next daemon must wait.
-	daemonDue bool
-	// sweeping says that processes of the last daemon may be left.
-	sweeping bool
-	// departed is the last daemon, while its exit status would say why it was lost.
-	departed *daemonRun
-	// leaving is the last daemon, while it is left to exit in its own time.
-	leaving *daemonRun
-	// cutShort says that the last one to be left so had to be killed, until another serves.
-	cutShort bool
-	// checkpoint is the last one, until another daemon serves.
-	checkpoint *supervise.Checkpoint
+	supervisor *keep.Supervisor
+	progress   keep.Progress
+	daemon     daemonProcesses
 }
 
 // outcome is how a holder's work ended.
@@ -130,13 +109,16 @@ func runHolder(string) error {
 	}
 	log, sink := supervise.NewLog(os.Stderr)
 	defer sink.Flush()
+	supervise.StayAwake("holder", hand.Settings.GiveUp, log)
 	h := &holder{
 		log: log, sink: sink, parent: parent, hand: hand, files: files,
 		mountpoint: hand.Mountpoint, folder: hand.Folder, settings: hand.Settings,
-		turn: make(chan struct{}, 1), ended: make(chan struct{}), changed: make(chan struct{}),
-		onTrial: first.Kind == orderTry, relayDue: true, daemonDue: true,
+		turn: make(chan struct{}, 1), ended: make(chan struct{}),
+		onTrial: first.Kind == orderTry, keepsRelay: true, relayDue: true,
 	}
-	if err := h.prepare(); err != nil {
+	if err := h.prepare(); err != nil && !hand.Established {
+		return parent.Send(bulletin{Kind: bulletinDone, Error: err.Error()})
+	} else if err != nil {
 		return err
 	}
 	h.run(first)
@@ -144,31 +126,36 @@ func runHolder(string) error {
 }
 
 func (h *holder) prepare() error {
-	var failures [4]error
+	var failures [3]error
 	h.boot, failures[0] = proc.BootID()
-	h.id = h.hand.mountID(h.boot)
-	h.output, failures[1] = supervise.NewOutput(h.hand.Daemon.name(), h.sink, !h.hand.Established)
-	h.reaper, failures[2] = proc.NewReaper(func(exit proc.Exit) { h.update(func() { h.childExited(exit) }) })
-	h.control.listener, failures[3] = adoptListener(h.files.listener)
+	h.id, h.Updated = h.hand.mountID(h.boot), h.act
+	h.launcher = &launcher{holder: h, Launcher: launch.Launcher{Fate: ofDaemon, Queues: h, Log: h.log, Sink: h.sink}}
+	h.reaper, failures[1] = proc.NewReaper(h.childExited)
+	h.launcher.Reaper = h.reaper
+	var listener *net.UnixListener
+	listener, failures[2] = adoptListener(h.files.listener)
+	h.control.listener.Store(listener)
 	if err := errors.Join(failures[:]...); err != nil || h.hand.Mount != nil {
 		return err
 	}
-	// A holder that died while it was mounting took the only descriptor with it.
-	_, err := clearRemains(h.folder, h.reaper, h.sink, keep.DefaultUnmountTimeout)
-	return err
+	// A holder that died before it had mounted took the only descriptor with it.
+	if _, err := clearRemains(h.folder, h.reaper, h.sink, keep.DefaultUnmountTimeout); err != nil {
+		return err
+	}
+	return h.holdPlace()
 }
 
 func (h *holder) run(first order) {
-	h.update(func() {
+	h.Update(func() {
 		if first.Death != "" {
 			h.hand.LastExit, h.hand.DownSince = first.Death, cmp.Or(h.hand.DownSince, first.DiedAt)
 		}
 		if first.Spared {
-			h.seeOffOrphans(first)
+			h.launcher.seeOffOrphans(first)
 		} else {
-			h.outwait(first.Stragglers)
+			h.launcher.outwait(first.Stragglers)
 		}
-		if h.hand.EndBy != 0 {
+		if h.supervise(); h.hand.EndBy != 0 {
 			h.beginEnding(h.hand.EndBy)
 		}
 	})
@@ -179,7 +166,10 @@ func (h *holder) run(first order) {
 			h.stop()
 		}
 	}()
-	serve := sync.OnceFunc(func() { go h.serveControl() })
+	serve := sync.OnceFunc(func() {
+		go h.serveControl(h.control.listener.Load())
+		go h.guardFolder()
+	})
 	if first.Kind != orderTry {
 		serve()
 	}
@@ -202,7 +192,7 @@ func (h *holder) followOrders(commit func()) {
 		case orderCommit:
 			commit()
 			// The old holder has passed on only those parts of the bulletin that it knows.
-			h.update(func() { h.reported = nil })
+			h.Update(func() { h.reported = nil })
 		case orderStop:
 			go h.stop()
 		default:
@@ -210,86 +200,35 @@ func (h *holder) followOrders(commit func()) {
 	}
 }
 
-// outwait holds the next daemon back until the given processes have exited. The caller has mu.
-func (h *holder) outwait(stragglers []proc.ID) {
-	if len(stragglers) == 0 || h.sweeping {
+// act runs after each update.
+func (h *holder) act() {
+	if h.supervisor == nil {
 		return
 	}
-	h.sweeping = true
-	h.log.Warn("waiting for killed processes of the last daemon, which are stuck in the kernel", "count", len(stragglers))
-	go func() {
-		for _, process := range stragglers {
-			for process.Wait(context.Background()) != nil {
-				time.Sleep(supervise.MaxDelay)
-			}
-		}
-		h.update(func() { h.sweeping = false })
-	}()
-}
-
-// update applies a change to the holder and acts on the result.
-func (h *holder) update(change func()) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	change()
-	if h.duty != keepNeither && h.relay == nil && h.relayDue && h.hand.Mount != nil {
+	if h.keepsRelay && h.relay == nil && h.relayDue && h.hand.Mount != nil {
 		h.startRelay()
 	}
-	if h.duty == keepBoth && h.daemon == nil && h.daemonDue && !h.sweeping && (h.hand.EndBy == 0 || supervise.Now() < h.hand.EndBy) {
-		h.startDaemon()
-	}
-	if h.duty == keepBoth && h.daemon != nil && h.daemon.stage == stageMounted {
-		h.connectDaemon()
-	}
 	h.publish()
-	close(h.changed)
-	h.changed = make(chan struct{})
 }
 
-// later applies a change after a delay.
-func (h *holder) later(delay time.Duration, change func()) *time.Timer {
-	return time.AfterFunc(delay, func() { h.update(change) })
-}
-
-// await says whether the condition, which runs under mu, came to hold within patience.
+// await says whether the condition, which runs under the monitor, came to hold within patience.
 func (h *holder) await(patience time.Duration, condition func() bool) bool {
-	timeout := time.After(patience)
-	for {
-		h.mu.Lock()
-		holds, changed := condition(), h.changed
-		h.mu.Unlock()
-		if holds {
-			return true
-		}
-		select {
-		case <-changed:
-		case <-timeout:
-			return false
-		}
-	}
+	return h.AwaitFor(context.Background(), patience, condition)
 }
 
-// forever is the patience for a wait that something else bounds.
-const forever = time.Duration(math.MaxInt64)
-
-// holds evaluates a condition under mu.
-func (h *holder) holds(condition func() bool) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return condition()
-}
+// holds evaluates a condition under the monitor.
+func (h *holder) holds(condition func() bool) bool { return supervise.View(&h.Monitor, condition) }
 
 // snapshot returns the hand-over and its descriptors as they stand.
-func (h *holder) snapshot() (handover, descriptors) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.hand, h.files
+func (h *holder) snapshot() (hand handover, files descriptors) {
+	h.holds(func() bool { hand, files = h.hand, h.files; return true })
+	return hand, files
 }
 
 // publish tells `belay status` and the parent what has changed.
 func (h *holder) publish() {
 	h.view.Store(h.describe())
-	if h.onTrial || h.duty == keepNeither {
+	if h.onTrial || !h.keepsRelay {
 		return
 	}
 	text, err := json.Marshal(h.hand)
@@ -314,8 +253,8 @@ func (h *holder) noteRemains() {
 	if h.relay != nil {
 		remains.Processes = append(remains.Processes, h.relay.child.ID)
 	}
-	if h.daemon != nil {
-		remains.Processes = append(remains.Processes, h.daemon.launched.Child.ID, h.daemon.process)
+	if h.daemon.first != (proc.ID{}) {
+		remains.Processes = append(remains.Processes, h.daemon.first, h.daemon.server)
 	}
 	h.records.Submit(func() {
 		if err := keep.StoreNote(h.folder.path(recordName), remains); err != nil {
@@ -325,12 +264,13 @@ func (h *holder) noteRemains() {
 }
 
 func (h *holder) childExited(exit proc.Exit) {
-	if h.relay != nil && exit.PID == h.relay.child.PID {
-		h.relayExited(exit)
-	} else {
-		h.daemonProcessExited(exit)
+	var wasRelay bool
+	h.Update(func() {
+		if wasRelay = h.relay != nil && exit.PID == h.relay.child.PID; wasRelay {
+			h.relayExited(exit)
+		}
+	})
+	if !wasRelay {
+		h.launcher.Exited(exit)
 	}
 }
-
-// provisional says that the daemon has not proved itself, so that its failure is final.
-func (h *holder) provisional() bool { return h.onTrial || !h.hand.Established }

@@ -1,6 +1,7 @@
 package onhost
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -14,7 +15,7 @@ import (
 	"github.com/belay-storage/belay/internal/relay"
 )
 
-// relayRun is one relay process, as the holder sees it.
+// relayRun is one relay process, as the holder sees it. It is the host's keep.Relay.
 type relayRun struct {
 	child   proc.Child
 	started supervise.Instant
@@ -22,9 +23,6 @@ type relayRun struct {
 	queries *link.Conn[relayAnswer, relayQuery]
 	// asking holds the number of the last query, unless one is under way.
 	asking chan uint64
-
-	// These record events, under the holder's mu.
-	paused, drained bool
 }
 
 func (h *holder) startRelay() {
@@ -43,7 +41,7 @@ func (h *holder) startRelay() {
 			if err != nil {
 				return
 			}
-			h.update(func() {
+			h.Update(func() {
 				if h.relay == run {
 					h.relayReported(report.Event)
 				}
@@ -67,7 +65,7 @@ func (h *holder) spawnRelay() (*relayRun, error) {
 	}
 	run := &relayRun{child: child, started: supervise.Now(), conn: conn, queries: queries, asking: make(chan uint64, 1)}
 	run.asking <- 0
-	run.command(relayCommand{Verb: verbServe, Settings: h.settings, Folder: h.folder, MountID: h.id},
+	run.command(relayCommand{Verb: verbServe, Settings: h.settings, Folder: h.folder, MountID: h.id, Foreground: h.hand.Foreground.PID},
 		h.files.device, h.files.state, h.files.spill, theirs)
 	return run, nil
 }
@@ -78,6 +76,43 @@ func (r *relayRun) command(command relayCommand, fds ...int) {
 	if r.conn.Send(command, fds...) != nil {
 		_ = r.child.Signal(unix.SIGKILL)
 	}
+}
+
+func (r *relayRun) Attach(daemon relay.Daemon) {
+	socket, err := link.Unwrap(daemon.Socket)
+	if err != nil {
+		_ = r.child.Signal(unix.SIGKILL) // The next relay gets another daemon.
+		return
+	}
+	defer link.CloseAll(socket)
+	r.command(relayCommand{
+		Verb: verbAttach, Run: daemon.Run, Traits: daemon.Traits, Inheritance: daemon.Inheritance,
+		Started: daemon.Started, AfterCleanExit: daemon.AfterCleanExit,
+	}, socket)
+}
+
+func (r *relayRun) Detach(reason string) { r.command(relayCommand{Verb: verbDetach, Reason: reason}) }
+func (r *relayRun) Pause()               { r.command(relayCommand{Verb: verbPause}) }
+func (r *relayRun) Resume()              { r.command(relayCommand{Verb: verbResume}) }
+func (r *relayRun) Drain()               { r.command(relayCommand{Verb: verbDrain}) }
+func (r *relayRun) Dismiss()             { r.command(relayCommand{Verb: verbDismiss}) }
+func (r *relayRun) Answer(answer relay.CacheAnswer) {
+	r.command(relayCommand{Verb: verbAnswer, Answer: answer})
+}
+
+// Status and Account have the patience of their questions.
+func (r *relayRun) Status(context.Context) (relay.Status, error) {
+	answer, err := r.status()
+	return answer.Status, err
+}
+
+func (r *relayRun) Account(_ context.Context, abandon bool) (keep.Losses, error) {
+	query := relayQuery{Question: questionLastStatus}
+	if abandon {
+		query.Question = questionAbandon
+	}
+	answer, err := r.ask(query)
+	return answer.losses(), err
 }
 
 // status asks the relay, and fails if it is dead or does not answer soon. It needs no lock.
@@ -107,36 +142,16 @@ func (r *relayRun) ask(query relayQuery) (relayAnswer, error) {
 }
 
 func (h *holder) relayReported(event relay.Event) {
-	switch event.Kind {
-	case relay.EventCacheQuestion:
-		go func(run *relayRun) {
-			run.command(relayCommand{Verb: verbAnswer, Answer: h.mender.Answer(*event.Question)})
-		}(h.relay)
-	case relay.EventPaused:
-		h.relay.paused = true
-	case relay.EventDrained:
-		h.relay.drained = true
-		if event.Reason != "" {
-			h.hand.Loss = event.Reason
-		}
-	case relay.EventUnmounted:
-		if h.onTrial {
-			h.fail(errors.New("the mount was unmounted"))
-		} else if h.hand.EndBy == 0 {
-			h.beginEnding(supervise.After(keep.DefaultUnmountTimeout))
-		}
-	case relay.EventDismissed:
-		if h.leaving != nil {
-			h.leaving.closed = true
-		}
-	case relay.EventGreeted, relay.EventServing, relay.EventDaemonLost, relay.EventCheckpoint:
-		if ends := event.Kind == relay.EventDaemonLost || event.Kind == relay.EventCheckpoint; ends && h.leaving != nil && h.leaving.number == event.Run {
-			h.leaving.closed = true
-		}
-		if h.daemon != nil && h.daemon.number == event.Run {
-			h.daemonReported(event)
-		}
+	switch {
+	case event.Kind == relay.EventDrained && event.Reason != "":
+		h.hand.Loss = event.Reason
+	case event.Kind != relay.EventUnmounted:
+	case h.onTrial:
+		h.fail(errors.New("the mount was unmounted"))
+	case h.hand.EndBy == 0:
+		h.beginEnding(supervise.After(keep.DefaultUnmountTimeout))
 	}
+	h.supervisor.Hear(event)
 }
 
 func (h *holder) relayExited(exit proc.Exit) {
@@ -144,34 +159,19 @@ func (h *holder) relayExited(exit proc.Exit) {
 	h.relay = nil
 	run.conn.Close()
 	run.queries.Close()
-	if h.duty != keepNeither {
+	if h.keepsRelay {
 		h.relayLost("the relay "+exit.String(), exit.Status.Exited(), h.relayBackoff.Exited(exit.Killed(), run.started.Elapsed()))
 	}
 }
 
-// relayLost takes the daemon down with the relay, which alone knew what it had been asked.
 func (h *holder) relayLost(reason string, ownFault bool, delay time.Duration) {
-	if ownFault && h.provisional() {
+	h.supervisor.RelayLost(reason)
+	if ownFault && h.Situation().Provisional() {
 		h.fail(errors.New(reason))
 		return
 	}
 	h.log.Warn("replacing the relay", "reason", reason)
-	if h.noteDown(reason); h.daemon != nil {
-		h.checkpoint.NextFailed()
-	}
-	h.departed = nil // A daemon that exits because its socket has closed is not the cause.
-	switch {
-	case h.daemon == nil, h.duty != keepBoth:
-	case h.hand.SavesAtExit:
-		h.log.Warn("restarting the daemon once it has saved what it holds", "reason", reason)
-		h.seeOffDaemon(nil)
-	default:
-		h.dropDaemon(0)
-	}
-	if h.leaving != nil {
-		h.leaving.closed = true
-	}
 	if h.relayDue = delay == 0 && !ownFault; !h.relayDue {
-		h.later(delay, func() { h.relayDue = true })
+		time.AfterFunc(delay, func() { h.Update(func() { h.relayDue = true }) })
 	}
 }

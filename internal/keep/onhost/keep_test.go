@@ -21,7 +21,7 @@ func TestHandoverKeepsEveryByteOfTheArguments(t *testing.T) {
 		files := descriptors{executable: 1, lock: 2, state: 3, spill: 4, listener: 5, workdir: 6, device: 7}
 		text, err := json.Marshal(handover{Version: handoverVersion, Daemon: command{Args: args}, Mount: &mounted{}})
 		hand, gotFiles, decodeErr := decodeHandover(text, files.list())
-		if err := errors.Join(err, decodeErr); err != nil || !slices.Equal(hand.Daemon.Args, args) || gotFiles != files {
+		if err := errors.Join(err, decodeErr); err != nil || !slices.Equal(hand.Daemon.Args, args) || !slices.Equal(gotFiles.list(), files.list()) {
 			t.Fatalf("got %q, %+v, %v", hand.Daemon.Args, gotFiles, err)
 		}
 	})

@@ -1,6 +1,7 @@
 package onhost
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/launch"
 	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/link"
@@ -23,7 +25,7 @@ import (
 // Config describes a mount to keep.
 type Config struct {
 	Mountpoint string
-	// Daemon is a command line, with {} for the mount point.
+	// Daemon is a command line, which may have {} for the mount point.
 	Daemon []string
 	// StateDir is the state folder. Empty means the default.
 	StateDir string
@@ -44,6 +46,10 @@ type Config struct {
 // unmount it. Mount takes over the process: it reaps every child, and kills those of the mount at the end.
 func Mount(config Config) error {
 	hand, err := plan(config)
+	if err != nil {
+		return err
+	}
+	sources, err := launch.TakeInputs(cmp.Or(config.Terminal, os.Getpid()))
 	if err != nil {
 		return err
 	}
@@ -68,13 +74,18 @@ func Mount(config Config) error {
 	}
 	signal.Notify(f.signals, unix.SIGINT, unix.SIGTERM)
 	if err = checkMountpoint(hand.Mountpoint); err == nil {
+		entries, _ := os.ReadDir(hand.Mountpoint) // The daemon would see no more.
+		hand.NotEmpty = len(entries) > 0
 		f.fds, err = openDescriptors(hand, lock)
+	}
+	for _, source := range sources {
+		hand.Inputs, f.fds = append(hand.Inputs, source.Input), append(f.fds, source.FD)
 	}
 	if err == nil {
 		f.handover, err = json.Marshal(hand)
 	}
 	if err != nil {
-		_ = hand.Folder.remove() // What stays is harmless, and the first error is the one to read.
+		_ = hand.Folder.remove(f.reaper) // What stays is harmless, and the first error is the one to read.
 		return err
 	}
 	hand.Folder.advertise(hand.Mountpoint)
@@ -94,6 +105,11 @@ func plan(config Config) (handover, error) {
 	if err != nil {
 		return handover{}, err
 	}
+	realPath := launch.CanHaveNamespace()
+	if _, err := daemon.marked(); err != nil && !realPath {
+		return handover{}, err
+	}
+	daemon.Traits = config.Traits
 	// A mount that is there may be a dead one of ours, which only its folder can tell.
 	if err := checkMountpoint(mountpoint); err != nil && !errors.Is(err, errOccupied) {
 		return handover{}, err
@@ -109,6 +125,7 @@ func plan(config Config) (handover, error) {
 	return handover{
 		Version: handoverVersion, Mountpoint: mountpoint, Folder: f, Settings: config.Settings,
 		Daemon: daemon, Env: daemonEnvironment(daemons.Environment(mountpoint)), Foreground: self.ID,
+		RealPath: realPath, Source: config.Source, Log: config.Log,
 	}, err
 }
 

@@ -36,6 +36,7 @@ type relayCommand struct {
 	Settings       keep.Settings     `json:"settings,omitzero"`
 	Folder         folder            `json:"folder,omitempty"`
 	MountID        string            `json:"mountID,omitempty"`
+	Foreground     int               `json:"foreground,omitempty"`
 	Started        time.Time         `json:"started,omitzero"`
 	AfterCleanExit bool              `json:"afterCleanExit,omitempty"`
 	Run            uint64            `json:"run,omitempty"`
@@ -73,12 +74,13 @@ func runRelay(mountpoint string) error {
 	}
 	log, sink := supervise.NewLog(os.Stderr)
 	defer sink.Flush()
+	supervise.StayAwake("relay", first.Settings.GiveUp, log)
 	notifiers := keep.Notifiers(mountpoint)
 	forward := forwardEvents(holder)
 	atRisk, hidden := keep.NewAtRiskWriter(string(first.Folder), log), keep.OpenHiddenNotes(string(first.Folder), first.MountID, log)
 	r, err := relay.New(relay.Config{
 		Device: device, State: os.NewFile(uintptr(fds[1]), "state"), Spill: os.NewFile(uintptr(fds[2]), "spill"),
-		GiveUp: first.Settings.GiveUp, HangTimeout: first.Settings.HangTimeout, Log: log,
+		GiveUp: first.Settings.GiveUp, HangTimeout: first.Settings.HangTimeout, HoldsUpRestart: holdsUpRestart(first.Foreground), Log: log,
 		Events: func(event relay.Event) { forward(event); atRisk.Refresh() }, AtRisk: atRisk.Note,
 		Rescue: first.Folder.rescue(first.MountID), Hidden: hidden.Note, Leftovers: hidden.Leftovers(),
 		OpenNotifier: func() (io.WriteCloser, error) { return notifiers(device) }, Crash: crashHook(),

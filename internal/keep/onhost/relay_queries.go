@@ -101,19 +101,17 @@ func answerQueries(r *relay.Relay, queries *link.Conn[relayQuery, relayAnswer], 
 func (q relayQuery) answer(r *relay.Relay, rescue string) (relayAnswer, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), q.Question.patience())
 	defer cancel()
-	ask := r.Status
 	switch q.Question {
 	case questionAcknowledge:
 		count, err := r.Acknowledge(ctx, convert[string](q.Paths))
 		return relayAnswer{Acknowledged: count}, err
-	case questionAbandon:
-		ask = r.Abandon
-	case questionStatus, questionLastStatus:
+	case questionStatus:
+		status, err := r.Status(ctx)
+		return answerOf(status), err
+	default:
+		status, list, err := keep.Account(ctx, r, rescue, q.Question == questionAbandon)
+		answer := answerOf(status)
+		answer.List = list
+		return answer, err
 	}
-	status, err := ask(ctx)
-	answer := answerOf(status)
-	if q.Question != questionStatus {
-		answer.List = keep.ListLosses(rescue, status.Lost)
-	}
-	return answer, err
 }

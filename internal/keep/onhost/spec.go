@@ -6,11 +6,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/keep/launch"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
@@ -39,6 +41,21 @@ func convert[To, From ~string](texts []From) []To {
 type command struct {
 	Path verbatim   `json:"path"`
 	Args []verbatim `json:"args"`
+	// Marked is Args with the placeholder for the mount point, if they name that once by its path instead.
+	Marked []verbatim      `json:"marked,omitempty"`
+	Traits *daemons.Traits `json:"traits,omitempty"`
+}
+
+// marked returns the arguments in a form that another path can be put in.
+func (c command) marked() ([]string, error) {
+	if args := convert[string](c.Args); launch.CheckArgs(args) == nil {
+		return args, nil
+	}
+	if c.Marked == nil {
+		return nil, fmt.Errorf("here %s must be given another folder than the mount point, and exactly one of its arguments "+
+			"must say where: write %s where it expects its mount point", c.name(), launch.Placeholder)
+	}
+	return convert[string](c.Marked), nil
 }
 
 // name is all that may be shown of a command: its arguments can hold secrets.
@@ -46,8 +63,8 @@ func (c command) name() string { return filepath.Base(string(c.Path)) }
 
 // resolveCommand finds the daemon on this process's PATH.
 func resolveCommand(argv []string, mountpoint string) (command, error) {
-	if err := launch.CheckArgs(argv); err != nil {
-		return command{}, err
+	if len(argv) == 0 {
+		return command{}, errors.New("no daemon is given")
 	}
 	path, err := exec.LookPath(argv[0])
 	switch {
@@ -59,13 +76,34 @@ func resolveCommand(argv []string, mountpoint string) (command, error) {
 	if path, err = filepath.Abs(path); err != nil {
 		return command{}, fmt.Errorf("find the daemon %s: %w", argv[0], err)
 	}
-	for _, arg := range append([]string{path}, argv[1:]...) {
-		if _, value, _ := strings.Cut(arg, "="); leadsInto(arg, mountpoint) || (filepath.IsAbs(value) && leadsInto(value, mountpoint)) {
-			return command{}, fmt.Errorf("%s lies in the mount point, where a restarted daemon would wait for itself: "+
-				"keep the daemon's files elsewhere, and write %s for its mount point", arg, launch.Placeholder)
+	resolved := command{Path: verbatim(path), Args: convert[verbatim](argv)}
+	named, placeholder := 0, launch.CheckArgs(argv) == nil
+	for i, arg := range append([]string{path}, argv[1:]...) {
+		key, value, _ := strings.Cut(arg, "=")
+		mark := ""
+		switch {
+		case !placeholder && i > 0 && names(arg, mountpoint):
+			mark = launch.Placeholder
+		case !placeholder && i > 0 && names(value, mountpoint):
+			mark = key + "=" + launch.Placeholder
+		case leadsInto(arg, mountpoint), filepath.IsAbs(value) && leadsInto(value, mountpoint):
+			return command{}, fmt.Errorf("%s lies in the mount point, which the mount will cover: keep the daemon's files elsewhere", arg)
+		default:
+			continue
+		}
+		if named++; named == 1 {
+			resolved.Marked = slices.Clone(resolved.Args)
+			resolved.Marked[i] = verbatim(mark)
+		} else {
+			resolved.Marked = nil // One may be a bucket of the same name, or the folder's own content.
 		}
 	}
-	return command{Path: verbatim(path), Args: convert[verbatim](argv)}, nil
+	return resolved, nil
+}
+
+func names(arg, mountpoint string) bool {
+	path, err := fusemount.Canonical(arg)
+	return arg != "" && err == nil && path == mountpoint
 }
 
 // leadsInto reports whether an argument is a path in the mount point. A relative one

@@ -8,6 +8,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/relay"
 )
 
@@ -42,6 +43,10 @@ type Status struct {
 	// Restarts counts the daemon's starts after the first, whatever their cause.
 	Restarts int    `json:"restarts"`
 	LastExit string `json:"lastExit"`
+	// CrashLoop says that the daemon keeps failing, though each restart may work.
+	CrashLoop string `json:"crashLoop,omitempty"`
+	// Log is the file that a mount in the background logs to.
+	Log string `json:"log,omitempty"`
 	// LastPauseMs runs from a death to serving again.
 	LastPauseMs float64 `json:"lastPauseMs"`
 	// LastDaemonStartMs runs from the daemon's start to its answer to INIT.
@@ -92,24 +97,22 @@ func (s Status) complete() Status {
 
 // view is the holder's part of a Status, and whom to ask for the rest.
 type view struct {
-	status Status
-	relay  *relayRun
-	queue  daemons.Queue
+	status   Status
+	relay    *relayRun
+	queue    daemons.Queue
+	failures supervise.Failures
 }
 
 func (h *holder) describe() *view {
 	status := Status{
 		Mountpoint: h.mountpoint, State: h.state(), Daemon: h.hand.Daemon.name(), HolderPID: os.Getpid(),
-		Restarts: int(max(h.hand.Runs, 1) - 1), LastExit: h.hand.LastExit,
+		Restarts: int(max(h.hand.Runs, 1) - 1), LastExit: h.hand.LastExit, Log: h.hand.Log, DaemonPID: cmp.Or(h.daemon.server.PID, h.daemon.first.PID),
 		LastPauseMs: milliseconds(h.hand.LastPause), LastDaemonStartMs: milliseconds(h.hand.LastDaemonStart),
 	}
 	if h.relay != nil {
 		status.RelayPID = h.relay.child.PID
 	}
-	if run := cmp.Or(h.daemon, h.leaving); run != nil && run.launched != nil {
-		status.DaemonPID = run.mainPID()
-	}
-	return &view{status: status, relay: h.relay, queue: h.hand.Queue}
+	return &view{status: status, relay: h.relay, queue: h.hand.Queue, failures: h.hand.Failures}
 }
 
 func (h *holder) state() State {
@@ -120,7 +123,7 @@ func (h *holder) state() State {
 		return Upgrading
 	case !h.hand.Established:
 		return Starting
-	case h.daemon != nil && h.daemon.stage == stageServing:
+	case h.progress.Serving:
 		return Serving
 	}
 	return Recovering
@@ -140,8 +143,9 @@ func (h *holder) askRelay() (Status, relayAnswer) {
 	if err != nil {
 		answer = h.lastRecorded()
 	}
-	status := h.view.Load().status
-	status.RelayError = errorText(err)
+	latest := h.view.Load()
+	status := latest.status
+	status.RelayError, status.CrashLoop = errorText(err), latest.failures.CrashLoop()
 	if status.State == Serving && !answer.Status.Serving {
 		status.State = Recovering
 	}
@@ -151,7 +155,7 @@ func (h *holder) askRelay() (Status, relayAnswer) {
 	return status, answer
 }
 
-// status never waits for mu, and only briefly for the relay and the daemon's cache.
+// status never waits for the monitor, and only briefly for the relay and the daemon's cache.
 func (h *holder) status() Status {
 	uploads, uploadsErr := pendingSoon(h.view.Load().queue)
 	status, answer := h.askRelay()

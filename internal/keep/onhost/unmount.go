@@ -70,7 +70,7 @@ func (h *holder) unmount(force bool, timeout time.Duration) error {
 	h.awaitFirstService(deadline)
 	for {
 		var ending bool
-		h.update(func() {
+		h.Update(func() {
 			if !h.hand.Established {
 				h.abandon()
 			}
@@ -87,7 +87,7 @@ func (h *holder) unmount(force bool, timeout time.Duration) error {
 			return h.withdraw(force, deadline)
 		case <-h.ended:
 			return nil
-		case <-time.After(endingTick): // Whoever has the turn may be the ending itself.
+		case <-time.After(keep.EndingTick): // Whoever has the turn may be the ending itself.
 		}
 	}
 }
@@ -112,8 +112,8 @@ func (h *holder) withdraw(force bool, deadline supervise.Instant) error {
 		return err
 	case hand.EndBy != 0:
 	case force:
-		h.update(func() { h.withdrawing = true })
-		defer h.update(func() { h.withdrawing = false })
+		h.Update(func() { h.withdrawing = true })
+		defer h.Update(func() { h.withdrawing = false })
 		if where == visible {
 			h.syncMount(hand.Mountpoint, files.executable, deadline)
 			err = h.detach()
@@ -129,14 +129,14 @@ func (h *holder) withdraw(force bool, deadline supervise.Instant) error {
 		err = fmt.Errorf("%s was detached, and is still in use or mounted elsewhere: it ends when that does, or now with --force", h.mountpoint)
 	}
 	if err == nil {
-		h.update(func() { h.beginEnding(deadline) })
+		h.Update(func() { h.beginEnding(deadline) })
 	}
 	return err
 }
 
 func (h *holder) unmountIfIdle(path string) error {
 	status, inner := h.askRelay()
-	down := status.State != Serving && h.holds(func() bool { return h.leaving == nil && !h.checkpoint.GoesWell() })
+	down := status.State != Serving && h.holds(func() bool { return !h.progress.Saving })
 	if down && (inner.Status.UndurableBytes > 0 || inner.Status.UndurableChanges > 0) {
 		return fmt.Errorf("the daemon of %s is down, and %s are not stored: the mount stays; "+
 			"wait for the daemon, repair it with `belay upgrade`, or use --force", h.mountpoint, keep.DescribeUnstored(inner.Status))
@@ -155,7 +155,7 @@ func (h *holder) unmountIfIdle(path string) error {
 
 // syncMount gives the kernel a while to send the writes that it still holds.
 func (h *holder) syncMount(path string, executable int, deadline supervise.Instant) {
-	h.wake()
+	supervise.Continue(h.reaper.Descendants(everything))
 	patience := min(helperPatience, -deadline.Elapsed()/2)
 	child, err := keep.RoleSpec{Role: keep.RoleSync, Executable: executable, Mountpoint: path}.Start(h.reaper, -1)
 	if err == nil {

@@ -7,23 +7,21 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/launch"
 	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
-	"github.com/belay-storage/belay/internal/relay"
+	"github.com/belay-storage/belay/internal/linux/proc"
 )
-
-// retireGrace is how long an old daemon that has nothing to save has to exit by itself.
-const retireGrace = 100 * time.Millisecond
 
 // upgrade moves the mount to a holder of another executable. To the relay's state this is a
 // crash at a quiet moment, so going back to the old one is too.
-func (h *holder) upgrade(daemon *command, fds []int) error {
+func (h *holder) upgrade(daemon *command, traits *daemons.Traits, fds []int) error {
 	if len(fds) == 0 || (daemon != nil) != (len(fds) == 2) {
 		return errors.New("the request lacks its descriptors")
 	}
@@ -38,6 +36,7 @@ func (h *holder) upgrade(daemon *command, fds []int) error {
 		if files.executable = fds[0]; daemon != nil {
 			hand.Daemon, files.workdir = *daemon, fds[1]
 		}
+		hand.Daemon.Traits = cmp.Or(traits, hand.Daemon.Traits)
 		return hand, files.list()
 	}
 	err := h.checkOutside(fds)
@@ -47,18 +46,20 @@ func (h *holder) upgrade(daemon *command, fds []int) error {
 	if err == nil {
 		err = h.quiesce()
 	}
-	if err == nil {
-		err = h.retire()
-	}
+	outcome := "goes on as before"
 	if err == nil {
 		if err = h.replace(propose); err == nil {
 			return nil
 		}
+		if !h.resume() {
+			hand, _ := h.snapshot()
+			outcome = "its old daemon is not back either, so calls wait (" + hand.LastExit + "). The upgrade's failure"
+		}
 	}
-	h.update(func() { h.upgrading = false })
+	h.Update(func() { h.upgrading = false })
 	<-h.turn
 	h.log.Warn("the upgrade failed", "error", err)
-	return fmt.Errorf("%s is not upgraded, and goes on as before: %w", h.mountpoint, err)
+	return fmt.Errorf("%s is not upgraded, and %s: %w", h.mountpoint, outcome, err)
 }
 
 // checkOutside refuses a binary or a working directory on the mount itself: it would be
@@ -85,6 +86,9 @@ func (h *holder) vet(hand handover, fds []int) error {
 	if len(hand.Daemon.Args) == 0 {
 		return errors.New("the daemon has no command line")
 	}
+	if _, err := hand.Daemon.marked(); err != nil && !hand.RealPath {
+		return err
+	}
 	if err := unix.Access(string(hand.Daemon.Path), unix.X_OK); err != nil {
 		return fmt.Errorf("cannot run the daemon %s: %w", hand.Daemon.Path, err)
 	}
@@ -107,85 +111,58 @@ func (h *holder) vet(hand handover, fds []int) error {
 }
 
 // quiesce holds new requests back, and refuses to go on if ending the daemon would lose a write.
-func (h *holder) quiesce() error {
+func (h *holder) quiesce() (err error) {
 	var run *relayRun
-	h.update(func() {
-		if h.upgrading, run = true, h.relay; run != nil {
-			run.paused = false
-			run.command(relayCommand{Verb: verbPause})
-		}
-	})
-	began := supervise.Now()
-	h.await(h.settings.PausePatience(), func() bool { return run == nil || run != h.relay || run.paused })
-	answer, err := run.status()
-	exposed := slices.DeleteFunc(answer.Status.Files, func(file relay.FileStatus) bool { return file.Protection != relay.Unprotected })
-	if len(exposed) > 0 {
-		err = fmt.Errorf("the writes to %s are unprotected, and restarting the daemon would lose them: try again once they are closed",
-			keep.DescribeFiles(exposed))
+	var supervisor *keep.Supervisor
+	h.Update(func() { h.upgrading, run, supervisor = true, h.relay, h.supervisor })
+	if files := supervisor.Quiesce(context.Background()); files != "" {
+		return fmt.Errorf("the writes to %s are unprotected, and restarting the daemon would lose them: try again once they are closed", files)
 	}
-	h.update(func() {
-		if err == nil && (run != h.relay || h.closing) {
-			err = errors.New("the relay died or the mount ended meanwhile")
-		}
-		if err == nil {
-			h.duty, h.hand.LastExit, h.hand.DownSince = keepRelay, "upgrade", cmp.Or(h.hand.DownSince, began)
-		} else if run != nil && run == h.relay {
-			run.command(relayCommand{Verb: verbResume})
-		}
-	})
+	if _, err = run.status(); err == nil && h.holds(func() bool { return run != h.relay || h.closing }) {
+		err = errors.New("the relay died or the mount ended meanwhile")
+	}
+	if err != nil && run != nil {
+		run.Resume()
+	}
 	return err
 }
 
-// retire stops the relay. A daemon that saves at its exit goes first, as at an unmount, while the
-// relay still looks after the callers.
-func (h *holder) retire() (err error) {
-	h.update(func() {
-		if h.daemon != nil && h.hand.SavesAtExit {
-			h.dismissDaemon()
-		}
-	})
-	h.awaitFarewell()
-	h.update(func() {
-		if h.closing {
-			h.duty, err = keepBoth, errors.New("the mount ended meanwhile")
-			return
-		}
-		if h.duty, h.checkpoint = keepNeither, nil; h.relay != nil {
-			h.relay.conn.Close()
-		}
-	})
-	return err
-}
-
-// replace ends the old processes and tries the new ones. If they fail, the old ones start again.
+// replace ends the old processes and tries the new ones. After an error nothing of Belay's runs, and resume must follow.
 func (h *holder) replace(propose func() (handover, []int)) error {
-	h.await(keep.RelayPatience, func() bool { return h.relay == nil })
-	h.await(retireGrace, func() bool { return len(h.reaper.Descendants(ofDaemon)) == 0 })
-	stragglers := h.stopProcesses()
+	supervise.View(&h.Monitor, func() *keep.Supervisor { return h.supervisor }).Finish(launch.Retire, h.stopRelay)
+	h.Update(func() { h.hand.LastExit = "upgrade" })
 	h.records.Flush(keep.RelayPatience)
-	// A sweep that is still going would take the new holder for a daemon.
-	err := errors.New("the old daemon is stuck in the kernel")
-	spared := false
-	if len(stragglers) == 0 && h.await(keep.RelayPatience, func() bool { return !h.sweeping }) {
-		if err = h.try(propose()); err == nil {
-			return nil
-		}
-		if spared = h.holds(func() bool { return h.hand.SavesAtExit }); spared {
-			h.reaper.Kill(context.Background(), ofBelay)
-		} else {
-			stragglers = h.stopProcesses()
-		}
-		h.update(func() { h.hand.Runs++ })
+	switch {
+	case !h.await(keep.RelayPatience, func() bool { return !h.daemon.present }):
+		// Its run would take the new holder for a part of it.
+		return errors.New("the old daemon has not exited")
+	case h.holds(func() bool { return h.closing }):
+		return errors.New("the mount ended meanwhile")
 	}
-	h.update(func() {
-		h.duty, h.hand.LastExit, h.relayDue, h.daemonDue = keepBoth, "failed upgrade", true, true
-		if h.outwait(stragglers); spared {
-			h.seeOffTrialDaemon()
-		}
-	})
-	h.awaitFarewell()
-	h.await(h.settings.TrialPatience(), func() bool { return h.daemon != nil && h.daemon.stage == stageServing })
+	err := h.try(propose())
+	if err == nil {
+		return nil
+	}
+	if h.holds(func() bool { return h.hand.SavesAtExit }) {
+		h.reaper.Kill(context.Background(), ofBelay)
+		h.Update(h.launcher.seeOffTrialDaemon)
+	} else {
+		stragglers := h.killAll()
+		h.Update(func() { h.launcher.outwait(stragglers) })
+	}
+	h.Update(func() { h.hand.Runs++ })
 	return err
+}
+
+// resume starts the old processes again, and says whether they came to serve.
+func (h *holder) resume() bool {
+	h.Update(func() {
+		h.keepsRelay, h.relayDue, h.hand.LastExit = true, true, "failed upgrade"
+		h.supervise()
+	})
+	// The trial's daemon may take long to save.
+	h.await(keep.DefaultUnmountTimeout, func() bool { return h.closing || !h.daemon.present || h.daemon.first != proc.ID{} })
+	return h.await(h.settings.TrialPatience(), func() bool { return h.progress.Serving || h.closing })
 }
 
 // try runs a holder on trial, and passes it on to the foreground if it comes to serve.
@@ -214,7 +191,8 @@ func (h *holder) try(hand handover, fds []int) error {
 	if err != nil {
 		return err
 	}
-	_ = h.control.listener.Close()
+	h.control.guarding.Lock() // For good.
+	_ = h.control.listener.Load().Close()
 	news.Kind, news.PID = bulletinSuccessor, child.PID
 	h.bulletins.Submit(func() {
 		_ = h.parent.Send(news, append(theirs, successor)...) // The foreground may have been killed.

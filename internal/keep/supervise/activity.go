@@ -69,12 +69,15 @@ func processorTicks(pid int) int {
 }
 
 // catchesSIGTERM says whether a process has a handler for it.
-func catchesSIGTERM(process proc.Process) bool {
-	text, _ := os.ReadFile(proc.Path(process.PID, "status")) // It may have exited.
-	_, rest, _ := strings.Cut(string(text), "\nSigCgt:\t")
-	mask, _, _ := strings.Cut(rest, "\n")
-	caught, _ := strconv.ParseUint(mask, 16, 64)
-	return caught&(1<<(unix.SIGTERM-1)) != 0
+func catchesSIGTERM(process proc.Process) bool { return inSignalSet(process, "SigCgt", unix.SIGTERM) }
+
+// Unkilled is true of a process that has not been sent SIGKILL.
+func Unkilled(process proc.Process) bool { return !inSignalSet(process, "ShdPnd", unix.SIGKILL) }
+
+func inSignalSet(process proc.Process, name string, signal unix.Signal) bool {
+	mask, _ := proc.StatusField(process.PID, name)
+	set, _ := strconv.ParseUint(mask, 16, 64)
+	return set&(1<<(signal-1)) != 0
 }
 
 // waitsForLock says whether a thread of the process is blocked on a file lock.

@@ -9,15 +9,21 @@ import (
 // Monitor guards a process's condition, and lets goroutines wait for it to change.
 // Nothing that can block runs under its lock.
 type Monitor struct {
+	// Updated, if set, runs under the lock after each change.
+	Updated func()
+
 	mu sync.Mutex
 	// changed is closed at the next update.
 	changed chan struct{}
 }
 
+// Update applies a change under the lock.
 func (m *Monitor) Update(change func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	change()
+	if change(); m.Updated != nil {
+		m.Updated()
+	}
 	if m.changed != nil {
 		close(m.changed)
 		m.changed = nil

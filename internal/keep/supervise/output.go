@@ -1,7 +1,6 @@
 package supervise
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -34,6 +33,8 @@ type Output struct {
 	mu   sync.Mutex
 	tail []string
 	held bool
+	// begun is a line that has no end yet.
+	begun []byte
 }
 
 const (
@@ -64,14 +65,43 @@ func NewOutput(name string, out io.Writer, holdBack bool, secrets ...string) (*O
 func (o *Output) read(pipe *os.File) {
 	defer close(o.done)
 	defer func() { _ = pipe.Close() }()
-	lines := bufio.NewReaderSize(pipe, outputLineSize)
+	buffer := make([]byte, outputLineSize)
 	for {
-		line, _, err := lines.ReadLine()
-		if err != nil {
+		size, err := pipe.Read(buffer)
+		if o.take(buffer[:size], err != nil); err != nil {
 			return
 		}
-		o.add(o.redact.Replace(string(line)))
 	}
+}
+
+func (o *Output) take(text []byte, last bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, b := range text {
+		if b != '\n' {
+			o.begun = append(o.begun, b)
+		}
+		if b == '\n' || len(o.begun) == outputLineSize {
+			o.endLine()
+		}
+	}
+	if last {
+		o.endLine()
+	}
+}
+
+// Prompt returns the line that has no end yet, which may be a question, and the lines before it.
+func (o *Output) Prompt() (before, prompt string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return strings.Join(o.tail, "\n"), string(o.begun)
+}
+
+// DropPrompt forgets that line.
+func (o *Output) DropPrompt() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.begun = nil
 }
 
 // AdoptOutput forwards the lines of a daemon whose Output died with its supervisor, and which
@@ -108,12 +138,11 @@ func redactor(secrets []string) *strings.Replacer {
 	return strings.NewReplacer(pairs...)
 }
 
-func (o *Output) add(line string) {
-	if strings.TrimSpace(line) == "" {
+func (o *Output) endLine() {
+	line := o.redact.Replace(strings.TrimSuffix(string(o.begun), "\r"))
+	if o.begun = o.begun[:0]; strings.TrimSpace(line) == "" {
 		return
 	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
 	if len(o.tail) == outputTailLines {
 		if o.held {
 			o.forward(o.tail[0])
@@ -142,7 +171,7 @@ func (o *Output) Release() {
 	o.held = false
 }
 
-// Finish returns the last lines. No daemon may be running, or start afterwards.
+// Finish returns the last lines. The daemon must be gone.
 func (o *Output) Finish() string {
 	link.CloseAll(o.FD)
 	AwaitClosed(o.done, time.Second)

@@ -36,22 +36,27 @@ type Call struct {
 type flagName struct {
 	flag       uintptr
 	set, clear string
+	// attribute is the flag of fsmount(2) that means the same, if there is one.
+	attribute int
 }
+
+// superblockFlags are those that fsconfig(2) takes by name.
+const superblockFlags = unix.MS_RDONLY | unix.MS_SYNCHRONOUS | unix.MS_DIRSYNC | unix.MS_LAZYTIME
 
 func flagNames() []flagName {
 	return []flagName{
-		{unix.MS_RDONLY, "ro", "rw"},
-		{unix.MS_NOSUID, "nosuid", "suid"},
-		{unix.MS_NODEV, "nodev", "dev"},
-		{unix.MS_NOEXEC, "noexec", "exec"},
-		{unix.MS_NOSYMFOLLOW, "nosymfollow", "symfollow"},
-		{unix.MS_SYNCHRONOUS, "sync", "async"},
-		{unix.MS_DIRSYNC, "dirsync", "nodirsync"},
-		{unix.MS_NOATIME, "noatime", "atime"},
-		{unix.MS_NODIRATIME, "nodiratime", "diratime"},
-		{unix.MS_RELATIME, "relatime", "norelatime"},
-		{unix.MS_STRICTATIME, "strictatime", "nostrictatime"},
-		{unix.MS_LAZYTIME, "lazytime", "nolazytime"},
+		{unix.MS_RDONLY, "ro", "rw", unix.MOUNT_ATTR_RDONLY},
+		{unix.MS_NOSUID, "nosuid", "suid", unix.MOUNT_ATTR_NOSUID},
+		{unix.MS_NODEV, "nodev", "dev", unix.MOUNT_ATTR_NODEV},
+		{unix.MS_NOEXEC, "noexec", "exec", unix.MOUNT_ATTR_NOEXEC},
+		{unix.MS_NOSYMFOLLOW, "nosymfollow", "symfollow", unix.MOUNT_ATTR_NOSYMFOLLOW},
+		{unix.MS_SYNCHRONOUS, "sync", "async", 0},
+		{unix.MS_DIRSYNC, "dirsync", "nodirsync", 0},
+		{unix.MS_NOATIME, "noatime", "atime", unix.MOUNT_ATTR_NOATIME},
+		{unix.MS_NODIRATIME, "nodiratime", "diratime", unix.MOUNT_ATTR_NODIRATIME},
+		{unix.MS_RELATIME, "relatime", "norelatime", unix.MOUNT_ATTR_RELATIME},
+		{unix.MS_STRICTATIME, "strictatime", "nostrictatime", unix.MOUNT_ATTR_STRICTATIME},
+		{unix.MS_LAZYTIME, "lazytime", "nolazytime", 0},
 	}
 }
 

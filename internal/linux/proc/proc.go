@@ -37,6 +37,8 @@ type Process struct {
 	Stopped bool
 	// Exiting says that the process is dead or is on its way.
 	Exiting bool
+	// Background says that its terminal belongs to another job.
+	Background bool
 }
 
 // Inspect describes the process or thread with the given PID.
@@ -53,12 +55,21 @@ func Path(pid int, entry string) string {
 	return "/proc/" + strconv.Itoa(pid) + "/" + entry
 }
 
+// StatusField reads a line of proc_pid_status(5). Unlike Inspect, it never waits for a thread that
+// closes its files in an exec.
+func StatusField(pid int, name string) (value string, found bool) {
+	text, _ := os.ReadFile(Path(pid, "status")) // It may have exited.
+	_, rest, found := strings.Cut(string(text), "\n"+name+":")
+	value, _, _ = strings.Cut(rest, "\n")
+	return strings.TrimSpace(value), found
+}
+
 // parseStat reads a line in the format of proc_pid_stat(5). The name in it may hold
 // any byte, so only the last parenthesis can be trusted to end it.
 func parseStat(line []byte) (Process, error) {
 	const (
-		state, parent, session, flags, start = 0, 1, 3, 6, 19
-		flagExiting                          = 0x4
+		state, parent, group, session, terminalGroup, flags, start = 0, 1, 2, 3, 5, 6, 19
+		flagExiting                                                = 0x4
 	)
 	open, end := bytes.IndexByte(line, '('), bytes.LastIndexByte(line, ')')
 	fields := strings.Fields(string(line[end+1:]))
@@ -73,12 +84,13 @@ func parseStat(line []byte) (Process, error) {
 	}
 	ticks, err := strconv.ParseUint(fields[start], 10, 64)
 	process := Process{
-		ID:      ID{PID: number(string(bytes.TrimSpace(line[:open]))), Start: ticks},
-		Name:    string(line[open+1 : end]),
-		Parent:  number(fields[parent]),
-		Session: number(fields[session]),
-		Stopped: fields[state] == "T",
-		Exiting: number(fields[flags])&flagExiting != 0,
+		ID:         ID{PID: number(string(bytes.TrimSpace(line[:open]))), Start: ticks},
+		Name:       string(line[open+1 : end]),
+		Parent:     number(fields[parent]),
+		Session:    number(fields[session]),
+		Stopped:    fields[state] == "T",
+		Exiting:    number(fields[flags])&flagExiting != 0,
+		Background: fields[terminalGroup] != "-1" && fields[terminalGroup] != fields[group],
 	}
 	if err := errors.Join(failure, err); err != nil {
 		return Process{}, fmt.Errorf("parse process status %q: %w", line, err)

@@ -41,9 +41,12 @@ type Spec struct {
 	Env  []string
 	Dir  string
 	// Files become the child's descriptors 0, 1, 2 and so on. Their flags are left alone.
+	// One that is -1 is closed.
 	Files []int
 	// Session gives the child a session of its own.
 	Session bool
+	// Terminal makes descriptor 0 the controlling terminal of that session.
+	Terminal bool
 }
 
 // Child is a process that a Reaper started.
@@ -63,7 +66,8 @@ type Reaper struct {
 	// protects the fields below.
 	mu      sync.Mutex
 	waiters map[int]chan Exit
-	reaped  chan struct{} // closed and replaced after each round
+	stops   map[int]chan unix.WaitStatus // of the processes that Borrow traces
+	reaped  chan struct{}                // closed and replaced after each round
 }
 
 // NewReaper makes this process a child subreaper. It calls onExit for each child that
@@ -72,7 +76,7 @@ func NewReaper(onExit func(Exit)) (*Reaper, error) {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return nil, fmt.Errorf("become a child subreaper: %w", err)
 	}
-	r := &Reaper{onExit: onExit, waiters: map[int]chan Exit{}, reaped: make(chan struct{})}
+	r := &Reaper{onExit: onExit, waiters: map[int]chan Exit{}, stops: map[int]chan unix.WaitStatus{}, reaped: make(chan struct{})}
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, unix.SIGCHLD)
 	go func() {
@@ -100,6 +104,16 @@ func (r *Reaper) reap() []Exit {
 		if pid <= 0 {
 			break
 		}
+		if stops, traced := r.stops[pid]; traced {
+			select {
+			case <-stops: // Only an exit can follow a stop that nobody has taken.
+			default:
+			}
+			stops <- status
+		}
+		if status.Stopped() {
+			continue
+		}
 		exit := Exit{PID: pid, Status: status}
 		exits = append(exits, exit)
 		if waiter, ok := r.waiters[pid]; ok {
@@ -121,7 +135,7 @@ func (r *Reaper) Start(spec Spec) (Child, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	pid, err := syscall.ForkExec(spec.Path, spec.Args, &syscall.ProcAttr{
-		Dir: spec.Dir, Env: spec.Env, Files: files, Sys: &syscall.SysProcAttr{Setsid: spec.Session},
+		Dir: spec.Dir, Env: spec.Env, Files: files, Sys: &syscall.SysProcAttr{Setsid: spec.Session, Setctty: spec.Terminal},
 	})
 	if err != nil {
 		return Child{}, fmt.Errorf("start %s: %w", spec.Args[0], err)

@@ -1,0 +1,18 @@
+// Package keep is the life of a kept mount's daemon: its start, its restarts, and its end.
+//
+// A Supervisor steers two things that it knows only by their interfaces, the Relay and the Launcher.
+// Package onhost has them in processes of its own, and package inpod in the containers of a mount
+// pod. Each is a Keeper, which owns the mount and its descriptors, and keeps the Progress.
+//
+// The invariants:
+//
+//   - Every process of a daemon is gone before the next daemon starts, so that no operation of
+//     the old one lands after the new one has looked. The Launcher queues a run until then.
+//   - A daemon never outlives its relay's knowledge: it goes when the relay does.
+//   - A healthy daemon that may have work to do at its exit is never killed for Belay's sake. It
+//     finds its socket closed, and has all the time of an unmount.
+//   - A daemon that has not proved itself gets no second try.
+//
+// The package also has what both keepers need besides: the notes that outlive a crash, the words
+// for a loss, and the helper processes.
+package keep

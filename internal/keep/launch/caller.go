@@ -1,0 +1,86 @@
+package launch
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/linux/proc"
+)
+
+// Target is the folder that a call of mount(2) or umount2(2) names.
+type Target struct {
+	// Path is as the caller wrote it.
+	Path          string
+	Device, Inode uint64
+}
+
+// targetAt looks at a folder without asking its file system, which may be waiting for the daemon.
+func targetAt(path string) (Target, error) {
+	var stat unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &stat)
+	return Target{Path: path, Device: unix.Mkdev(stat.Dev_major, stat.Dev_minor), Inode: stat.Ino}, err
+}
+
+// is says whether the target is what this thread finds at a path.
+func (t Target) is(path string) bool {
+	other, err := targetAt(path)
+	return err == nil && other.Device == t.Device && other.Inode == t.Inode
+}
+
+// resolve finds a path as the process would.
+func resolve(pid int, path string) (Target, error) {
+	reached := filepath.Clean(path)
+	switch own, ok := strings.CutPrefix(reached, "/proc/self/"); {
+	case ok:
+		reached = proc.Path(pid, own)
+	case filepath.IsAbs(reached):
+		reached = proc.Path(pid, "root"+reached)
+	default:
+		reached = proc.Path(pid, "cwd/"+reached)
+	}
+	target, err := targetAt(reached)
+	target.Path = path
+	return target, err
+}
+
+// readStrings reads C strings from a process's memory. A null pointer reads as empty.
+func readStrings(pid int, addresses ...uint64) ([]string, error) {
+	memory, err := os.Open(proc.Path(pid, "mem"))
+	if err != nil {
+		return nil, fmt.Errorf("read the daemon's mount call: %w", err)
+	}
+	defer func() { _ = memory.Close() }()
+	texts := make([]string, len(addresses))
+	buffer := make([]byte, unix.PathMax)
+	for i, address := range addresses {
+		if address == 0 {
+			continue
+		}
+		// The read stops short at the end of a mapping, which a string may lie close to.
+		size, err := memory.ReadAt(buffer, int64(address))
+		if size == 0 {
+			return nil, fmt.Errorf("read the daemon's mount call: %w", err)
+		}
+		text, _, _ := bytes.Cut(buffer[:size], []byte{0})
+		texts[i] = string(text)
+	}
+	return texts, nil
+}
+
+// principal names the process that pid mounts for: itself, or its parent if it is a fusermount.
+func principal(pid int) (int, string) {
+	// The kernel cuts names short, and "mergerfs-fuserm" is all that is left of one.
+	if process, err := proc.Inspect(pid); err == nil && strings.Contains(process.Name, "fuserm") {
+		pid = process.Parent
+	}
+	path, err := os.Readlink(proc.Path(pid, "exe"))
+	if err != nil {
+		return pid, ""
+	}
+	return pid, filepath.Base(path)
+}
