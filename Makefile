@@ -93,6 +93,7 @@ fuzz: ## run each fuzz test for FUZZTIME, a number of inputs (5000x) or a time (
 	hack/fuzz.sh $(FUZZTIME)
 
 setup: packages $(GOLANGCI_LINT) ## install all that `make test` lacks, and run nothing
+	@hack/current-daemons.sh --tests
 
 packages: ## install the programs that the tests and the lab lack
 	@hack/packages.sh
