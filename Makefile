@@ -56,6 +56,7 @@ race: packages ## run the tests that link Kubernetes with the race detector too
 # CI=true turns a skip into a failure: a soak that skipped a daemon proves nothing.
 soak-mounts: packages current-daemons ## kill each daemon 1,000 times under load (needs root)
 	CI=true BELAY_SOAK=1 BELAY_KILLS=$(BELAY_KILLS) go test -count=1 -timeout 12h -p 1 -v -run 'Storm|Programs|StoresKeep' ./test/harness ./test/storm
+	CI=true BELAY_SOAK=1 go test -count=1 -timeout 2h -v ./test/lifecycle
 
 soak-clusters: packages ## run the suites that start a lab, at full size (needs root)
 	hack/promtool.sh

@@ -73,8 +73,7 @@ type Progress struct {
 	// Waiting is a daemon that has asked for its mount and has no relay yet.
 	Waiting *launch.Mounted
 	// Attached counts the daemons that have been joined to a relay, and Served those that came
-	// to serve, but for those after a checkpoint, which is no failure. Runs counts all starts.
-	Runs             uint64
+	// to serve, but for those after a checkpoint, which is no failure.
 	Attached, Served int
 	Serving          bool
 	// DownSince is when the present pause began, or zero. LastPause is how long the one before
@@ -90,6 +89,8 @@ type Progress struct {
 	Withdrawals int
 	// Saving says that a daemon is being left to exit, in a restart that is going well.
 	Saving bool
+	// Asking says that the daemon waits for a person.
+	Asking bool
 	// Unfinished says what an ending is waiting for. Rescuing says that its time is up, and that
 	// the journal is being copied to the rescue folder.
 	Unfinished string
@@ -123,7 +124,8 @@ type Supervisor struct {
 
 	progress Progress
 	// run has started, and has not been seen to end.
-	run *run
+	run  *run
+	runs uint64
 	// checkpoint is the last one, until another daemon serves.
 	checkpoint *supervise.Checkpoint
 	// parting says that a dismissed daemon is being waited for. cutShort says that the last such
@@ -153,6 +155,7 @@ func (s *Supervisor) change(apply func()) {
 
 func (s *Supervisor) report() {
 	s.progress.Saving = s.parting || s.checkpoint.GoesWell() || s.run != nil && s.run.queued
+	s.progress.Asking = s.run != nil && s.run.asking
 	s.config.Keeper.Progressed(s.progress)
 }
 

@@ -37,6 +37,9 @@ type Drained struct {
 
 // Problems completes a sentence, and is empty if everything is stored.
 func (d Drained) Problems() string {
+	if d.Unfinished != "" && d.Unfinished != NoLauncherText {
+		d.Unfinished = "the daemon did not store everything in time: " + d.Unfinished
+	}
 	return JoinReasons(d.Unfinished, cmp.Or(d.Losses.String(), d.counted))
 }
 

@@ -91,7 +91,7 @@ func (s *Supervisor) runDaemon(ctx context.Context) (result outcome) {
 		s.endRun(r, launch.Ending{Verb: launch.Retire}, false)
 		return outcome{}
 	case last.unmounted && last.served && now.EndBy == 0:
-		result.failure = s.grantUnmount(r)
+		result.failure = s.grantUnmount(r, last.signalled)
 		return result
 	}
 	// A daemon that never got to the relay must not end the patience that awaitCheckpoint has left it.
@@ -112,7 +112,7 @@ func (s *Supervisor) endFailure(r *run, last run, refusal error) (ended launch.E
 	case refusal != nil:
 		how = s.leisurely(r)
 	default:
-		how.Left = true
+		how.Left = last.greeted // Until then it has had no change to store.
 	}
 	ended = s.endRun(r, how, false)
 	switch {
@@ -120,8 +120,6 @@ func (s *Supervisor) endFailure(r *run, last run, refusal error) (ended launch.E
 		ended.Exit = refusal.Error()
 	case ended.Exit == "":
 		ended.Exit = s.config.Name + " closed its device"
-	case last.mounted == nil && ended.Parting != "":
-		ended.Exit += " before it mounted"
 	}
 	return ended
 }
@@ -147,16 +145,16 @@ func (s *Supervisor) awaitCheckpoint(r *run) (failure launch.Ended) {
 	return failure
 }
 
-// grantUnmount does for a daemon what the kernel would have done at its unmount. One that then exits
-// cleanly has meant it. Any other was tidying up after a signal or a fault, and is restarted.
-func (s *Supervisor) grantUnmount(r *run) (failure launch.Ended) {
+// grantUnmount does for a daemon what the kernel would have done at its unmount. One that has had no
+// signal, and then exits cleanly, has meant it. Any other was tidying up, and is restarted.
+func (s *Supervisor) grantUnmount(r *run, signalled bool) (failure launch.Ended) {
 	s.change(func() { s.progress.LastExit = s.config.Name + " unmounted" })
 	r.relay.Pause()
 	ended := s.dismiss(r)
 	r.relay.Detach("it has unmounted")
 	r.relay.Resume()
-	if !ended.Parting.Clean() {
-		return launch.Ended{Exit: cmp.Or(ended.Exit, s.config.Name+" unmounted, and then failed")}
+	if signalled || !ended.Parting.Clean() {
+		return launch.Ended{Exit: cmp.Or(ended.Exit, s.config.Name+" unmounted, and ended")}
 	}
 	s.change(func() { s.progress.Withdrawals++ })
 	return failure

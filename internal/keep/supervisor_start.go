@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/keep/launch"
+	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/relay"
 )
@@ -21,9 +22,9 @@ type run struct {
 	socket *os.File
 	relay  Relay
 	// These are the launcher's notices.
-	queued, asking, unmounted bool
-	mounted                   *launch.Mounted
-	ended                     *launch.Ended
+	queued, asking, unmounted, signalled bool
+	mounted                              *launch.Mounted
+	ended                                *launch.Ended
 	// These are the relay's events. lost is a reason, and orphaned says that it is the relay's own death.
 	greeted, served, left, checkpoint, orphaned bool
 	lost                                        string
@@ -48,8 +49,8 @@ func (s *Supervisor) startRun() (*run, error) {
 		return nil, errors.Join(err, ours.Close())
 	}
 	s.change(func() {
-		s.progress.Runs++
-		r.number, s.run = s.progress.Runs, r
+		s.runs++
+		r.number, s.run = s.runs, r
 	})
 	return r, nil
 }
@@ -59,9 +60,15 @@ func (s *Supervisor) notice(r *run, notice launch.Notice) {
 	var waited bool
 	s.change(func() {
 		now, waited = s.config.Keeper.Situation(), r.queued && r == s.run
-		r.queued, r.asking = notice.Queued != nil && *notice.Queued, notice.Asking != nil && *notice.Asking
-		r.mounted, r.ended, r.unmounted = cmp.Or(r.mounted, notice.Mounted), cmp.Or(r.ended, notice.Ended), r.unmounted || notice.Unmounted
+		r.queued, r.asking = *cmp.Or(notice.Queued, &r.queued), *cmp.Or(notice.Asking, &r.asking)
+		r.mounted, r.ended = cmp.Or(r.mounted, notice.Mounted), cmp.Or(r.ended, notice.Ended)
+		if r.unmounted, r.signalled = r.unmounted || notice.Unmounted, r.signalled || notice.Signalled; r.ended != nil {
+			r.queued, r.asking = false, false
+		}
 	})
+	if notice.Deserted && now.Relay != nil && supervise.View(s.Monitor, func() bool { return r == s.run }) {
+		now.Relay.Detach("the process that served has ended")
+	}
 	// The last daemon has had its time, so that of the callers begins.
 	if waited && notice.Queued != nil && now.Relay != nil && now.EndBy == 0 {
 		now.Relay.Detach("the last daemon is gone")
@@ -77,32 +84,33 @@ func (s *Supervisor) admit(ctx context.Context, r *run) error {
 	}
 	// The time that the last daemon takes to save is not this one's, nor that which a person takes to answer.
 	excused := func() bool { return r.asking || r.queued && now.Established }
-	var mounted *launch.Mounted
-	began := time.Now()
-	for waiting := true; waiting; {
-		waiting = false
-		s.AwaitFor(ctx, patience, func() bool {
-			waiting, mounted = excused(), r.mounted
-			return waiting || mounted != nil || r.over()
-		})
-		if waiting = waiting && s.Await(ctx, func() bool { return !excused() }); waiting {
-			began = time.Now()
+	deadline := time.Now().Add(patience)
+	await := func(condition func() bool) (holds bool) {
+		for {
+			if !s.AwaitFor(ctx, time.Until(deadline), func() bool { holds = condition(); return holds || excused() }) || holds {
+				return holds
+			}
+			if !s.Await(ctx, func() bool { return condition() || !excused() }) {
+				return false
+			}
+			deadline = time.Now().Add(patience)
 		}
 	}
-	ctx, cancel := context.WithDeadline(ctx, began.Add(patience))
-	defer cancel()
-	if mounted != nil {
-		if err := s.attach(ctx, r, mounted, trial); err != nil {
+	var mounted *launch.Mounted
+	if await(func() bool { mounted = r.mounted; return mounted != nil || r.over() }); mounted != nil {
+		attaching, cancel := context.WithDeadline(ctx, deadline)
+		defer cancel()
+		if err := s.attach(attaching, r, mounted, trial); err != nil {
 			return err
 		}
 	}
 	switch {
-	case s.Await(ctx, func() bool { return r.over() || r.served || r.greeted && !trial }):
+	case await(func() bool { return r.over() || r.served || r.greeted && !trial }):
 		return nil
 	case trial:
 		return fmt.Errorf("the new daemon did not serve within %v", patience)
 	}
-	return fmt.Errorf("%s did not mount within its start timeout of %v", s.config.Name, patience)
+	return fmt.Errorf("%s did not mount within %v, its start timeout", s.config.Name, patience)
 }
 
 func (s *Supervisor) attach(ctx context.Context, r *run, mounted *launch.Mounted, trial bool) error {

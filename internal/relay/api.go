@@ -36,9 +36,9 @@ type Config struct {
 	// ForeignCallers says that the mount was made in another PID namespace, so that
 	// the PID in a request names no process here.
 	ForeignCallers bool
-	// HoldsUpRestart, if set, says whether a caller is a thread of a daemon that must exit before the
-	// next one can start, so that its call cannot wait for that one.
-	HoldsUpRestart func(pid uint32, attached bool) bool
+	// OfDaemon, if set, says whether a caller is a thread of a daemon that sees its own mount, and
+	// whether that is dying. Such a call is part of the daemon's start, or holds up its exit.
+	OfDaemon func(pid uint32) (own, dying bool)
 	// Log must not block.
 	Log *slog.Logger
 	// Events receives each event in order, on the relay's loop. It must not block.

@@ -39,12 +39,12 @@ func (r *Relay) checkDeadlines() {
 		age, held := r.now-q.since, !q.active || !r.serving()
 		unseen := q.PID == 0 || r.config.ForeignCallers
 		switch {
-		case held && r.gaveUp:
+		case held && r.givenUpOn(q):
 			r.refuse(q, unix.EIO)
 		case age >= tickEvery && (held || age >= patienceForKilled) && !unseen && killed(q.PID):
 			r.forwardInterrupt(q)
 			r.refuse(q, unix.EINTR)
-		case age >= time.Second && !unseen && r.config.HoldsUpRestart != nil && r.config.HoldsUpRestart(q.PID, r.session != nil):
+		case age >= time.Second && r.holdsUpRestart(q):
 			r.refuse(q, unix.ENOTCONN)
 		case q.interrupted && unseen && age >= r.config.GiveUp:
 			r.refuse(q, unix.EINTR) // its caller is in a PID namespace that we cannot see into
@@ -52,6 +52,24 @@ func (r *Relay) checkDeadlines() {
 			r.forwardInterrupt(q)
 		}
 	}
+}
+
+// givenUpOn spares the call of a new daemon, which may not start without an answer.
+func (r *Relay) givenUpOn(q *request) bool {
+	if !r.gaveUp || r.config.OfDaemon == nil {
+		return r.gaveUp
+	}
+	own, _ := r.config.OfDaemon(q.PID)
+	return !own
+}
+
+// holdsUpRestart is true of a call of a daemon that must exit before the next one can answer it.
+func (r *Relay) holdsUpRestart(q *request) bool {
+	if r.config.OfDaemon == nil {
+		return false
+	}
+	own, dying := r.config.OfDaemon(q.PID)
+	return own && (dying || r.session == nil)
 }
 
 func (r *Relay) checkHang() {

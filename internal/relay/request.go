@@ -138,7 +138,7 @@ func (r *Relay) accept(q *request) {
 	switch {
 	case q.Op == wire.OpInit:
 		r.startEpoch()
-	case r.drain != notAsked, r.gaveUp:
+	case r.drain != notAsked, r.givenUpOn(q):
 		r.refuse(q, unix.EIO)
 	case r.serving():
 		r.start(q)

@@ -13,6 +13,9 @@ func Main(m *testing.M, helpers ...Helper) {
 	os.Exit(Isolate(Config{Helpers: helpers}, m.Run))
 }
 
+// LastRelease is the commit that upgrades are tested from.
+const LastRelease = "2e6636f"
+
 // Missing returns what this machine lacks for mounting with the given tools, or "".
 func Missing(tools ...string) string {
 	if right := os.Getenv(envNoSandbox); right != "" {

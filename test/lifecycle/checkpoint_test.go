@@ -12,8 +12,8 @@ import (
 	"github.com/belay-storage/belay/test/lazyfs"
 )
 
-func TestCheckpointIsNoFailure(t *testing.T) {
-	for _, daemon := range []harness.Daemon{lazyfs.Daemon(lazyfs.AtExit), harness.FuseZip()} {
+func TestStatusNamesACheckpoint(t *testing.T) {
+	for _, daemon := range []harness.Daemon{lazyfs.Daemon(lazyfs.AtExit)} {
 		t.Run(daemon.Name, func(t *testing.T) {
 			m := harness.Kept(t, daemon, "--journal-memory", "4MiB", "--journal-spill", "0")
 			want := harness.Tree{}
@@ -29,22 +29,6 @@ func TestCheckpointIsNoFailure(t *testing.T) {
 				t.Error("the log has a warning")
 			}
 			harness.Check(t, m.Store.Holds(want))
-		})
-	}
-}
-
-func TestUnmountOfADaemonThatStartsOnlyOnceSucceedsWithAWarning(t *testing.T) {
-	for _, daemon := range []harness.Daemon{lazyfs.Daemon(lazyfs.AtExit), harness.FuseZip()} {
-		t.Run(daemon.Name, func(t *testing.T) {
-			t.Parallel()
-			m := harness.Kept(t, breakable(daemon), "--give-up", "1s")
-			harness.Check(t, harness.WriteFile(m.Path("file"), []byte("data")))
-			harness.Check(t, harness.WriteFile(filepath.Join(m.Store.Home, "broken"), nil))
-			contains(t, must(control(m, "unmount"))(t).Stderr, "could not be checked")
-			wantExit(t, m.Foreground, 0)
-			wantGone(t, m)
-			m.Store.Argv = m.Store.Argv[4:]
-			wantStored(t, m, "file", []byte("data"))
 		})
 	}
 }

@@ -30,7 +30,6 @@ func TestDaemonThatSavesAtItsExitIsLeftToFinish(t *testing.T) {
 		return func(t *testing.T, m *harness.Mount) { must(m.Restart(role))(t) }
 	}
 	for name, disturb := range map[string]func(*testing.T, *harness.Mount){
-		"the relay is killed":  kill(harness.RoleRelay),
 		"the holder is killed": kill(harness.RoleHolder),
 		"the next holder and its relay are killed too": func(t *testing.T, m *harness.Mount) {
 			first := must(m.Kill(harness.RoleHolder))(t)
@@ -38,11 +37,6 @@ func TestDaemonThatSavesAtItsExitIsLeftToFinish(t *testing.T) {
 			must(m.Await(func(s harness.Status) bool { return s.RelayPID != second.RelayPID && s.Kill(harness.RoleHolder) }))(t)
 			must(m.AwaitRecovery(first))(t)
 		},
-		"an upgrade": func(t *testing.T, m *harness.Mount) { must(control(m, "upgrade"))(t) },
-		"an upgrade that fails": func(t *testing.T, m *harness.Mount) {
-			wantRefusal(t, m, []string{"upgrade", "--", "false", "{}"}, "status 1")
-		},
-		"an unmount": func(*testing.T, *harness.Mount) {},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

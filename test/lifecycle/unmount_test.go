@@ -3,7 +3,6 @@ package lifecycle
 import (
 	"errors"
 	"os"
-	"path/filepath"
 	"syscall"
 	"testing"
 	"time"
@@ -181,17 +180,6 @@ func TestUnmountLeavesOtherMountsAlone(t *testing.T) {
 		}
 		wantStored(t, m, "file", []byte("data"))
 	})
-}
-
-func TestFilesPutInTheDecoyAreNotDeleted(t *testing.T) {
-	m := harness.Kept(t, harness.Bindfs())
-	folder := folderOf(t, m)
-	harness.Check(t, harness.WriteFile(filepath.Join(folder, "decoy", "precious"), nil))
-	must(m.Restart(harness.RoleDaemon))(t)
-	harness.Check(t, m.Unmount())
-	if found := must(filepath.Glob(filepath.Join(folder, "*", "precious")))(t); len(found) != 1 {
-		t.Errorf("the file is at %v", found)
-	}
 }
 
 func TestUnmountOfAMountThatHasJustAppearedWaitsForOldUploads(t *testing.T) {

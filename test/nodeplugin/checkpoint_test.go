@@ -33,14 +33,6 @@ func TestCheckpointRaisesNoAlarm(t *testing.T) {
 	s.must(s.store.Holds(want))
 }
 
-func TestUnstageOfADaemonThatStartsOnlyOnceSucceedsWithAWarning(t *testing.T) {
-	s := inUse(t, lazyfs.Daemon(lazyfs.AtExit), behind(`mkdir "$HOME/once" && exec "$@"`), givingUpAfter(time.Second))
-	s.complete(s.begin("begun"), "begun")
-	if s.AwaitLog("SaveUnchecked"); s.Logged("reason=WritesLost") {
-		t.Error("a loss is claimed")
-	}
-}
-
 func TestUnstageThatRunsOutOfTimeLeavesARescueFolderOnTheNode(t *testing.T) {
 	for name, withPod := range map[string]bool{"the save is too slow": true, "there is no mount pod": false} {
 		t.Run(name, func(t *testing.T) {

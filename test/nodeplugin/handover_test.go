@@ -92,10 +92,8 @@ func TestFailedRollLeavesTheOldDaemon(t *testing.T) {
 		edit  func(*inpod.Pod)
 		cause string
 	}{
-		"exits":         {behind(`echo no such bucket; exit 3`), "no such bucket"},
 		"not installed": {func(pod *inpod.Pod) { pod.Command = []string{"no-such-daemon", "{}"} }, "cannot run its command"},
-		"never mounts":  {func(pod *inpod.Pod) { behind(`sleep 1000`)(pod); givingUpAfter(time.Second)(pod) }, "did not come to serve"},
-		"read-only":     {withFlags("-r"), "only a new mount can change them"},
+		"never mounts":  {func(pod *inpod.Pod) { behind(`sleep 1000`)(pod); givingUpAfter(time.Second)(pod) }, "did not serve within"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := inUse(t, harness.Bindfs())

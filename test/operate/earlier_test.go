@@ -21,7 +21,7 @@ type earlier string
 const (
 	// firstRelease has neither pools nor the guard.
 	firstRelease earlier = "f73ac0d"
-	lastRelease  earlier = "772f245"
+	lastRelease  earlier = harness.LastRelease
 )
 
 func (e earlier) dir() string     { return "bin/releases/" + string(e) }

@@ -128,6 +128,14 @@ func (c *Container) Kill() {
 	harness.Check(c.node.tb, err)
 }
 
+// PID returns the container's first process, or 0.
+func (c *Container) PID() int {
+	for _, pid := range children(c.unshare.PID) {
+		return pid
+	}
+	return 0
+}
+
 // Children lists the processes that the container's first has started or adopted.
 func (c *Container) Children() (pids []int) {
 	for _, first := range children(c.unshare.PID) {

@@ -1,22 +1,17 @@
 package launch
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
-	"maps"
 	"os"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 )
 
@@ -41,9 +36,11 @@ type Input struct {
 	Number int       `json:"number"`
 	Kind   InputKind `json:"kind"`
 	// Open says that the original descriptor is still kept. That of a file always is.
-	Open    bool     `json:"open,omitempty"`
-	Offset  int64    `json:"offset,omitempty"`
-	Content []byte   `json:"content,omitempty"`
+	Open    bool   `json:"open,omitempty"`
+	Offset  int64  `json:"offset,omitempty"`
+	Content []byte `json:"content,omitempty"`
+	// Offered follows Content. It was copied for the daemon, and is still in the original pipe.
+	Offered []byte   `json:"offered,omitempty"`
 	Answers []Answer `json:"answers,omitempty"`
 	// Job is a process of the shell's job that may use the terminal.
 	Job int `json:"job,omitempty"`
@@ -124,164 +121,6 @@ func inherited(number int) bool {
 
 // Settled returns the input as it is kept once a daemon has served, and whether it is still needed.
 func (i Input) Settled() (settled Input, needed bool) {
-	i.Open = i.Kind == Filed
+	i.Open, i.Content, i.Offered = i.Kind == Filed, slices.Concat(i.Content, i.Offered), nil
 	return i, i.Kind != Typed || len(i.Answers) > 0
-}
-
-// feed gives one run its inputs.
-type feed struct {
-	// files has the daemon's descriptors by number, until it has started.
-	files    map[int]int
-	terminal *terminal
-	// stop says that the daemon has mounted, and working counts the goroutines that then end.
-	stop    context.CancelFunc
-	working sync.WaitGroup
-}
-
-// feedConfig describes a feed. learn hears of each input that has grown, and asking whether a person is being asked.
-type feedConfig struct {
-	name    string
-	sources []Source
-	output  *supervise.Output
-	log     *slog.Logger
-	learn   func(Input)
-	asking  func(bool)
-}
-
-func startFeed(config feedConfig) (*feed, error) {
-	f := &feed{files: map[int]int{}}
-	var ctx context.Context
-	ctx, f.stop = context.WithCancel(context.Background())
-	for _, source := range config.sources {
-		var err error
-		switch source.Kind {
-		case Filed:
-			f.files[source.Number], err = reopen(source)
-		case Piped:
-			f.files[source.Number], err = f.pipe(ctx, source, config)
-		case Typed:
-			if f.terminal, f.files[source.Number], err = openTerminal(source, config); err == nil {
-				f.working.Go(func() { f.terminal.converse(ctx) })
-			}
-		}
-		if err != nil {
-			f.close()
-			return nil, fmt.Errorf("give the daemon its descriptor %d: %w", source.Number, err)
-		}
-	}
-	return f, nil
-}
-
-// reopen leaves the original's offset alone if it may: a script can be reading its own input through it.
-func reopen(source Source) (int, error) {
-	fd, err := unix.Open(link.Path(source.FD), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		fd, err = unix.FcntlInt(uintptr(source.FD), unix.F_DUPFD_CLOEXEC, 0)
-	}
-	if err == nil {
-		_, err = unix.Seek(fd, source.Offset, io.SeekStart)
-	}
-	return fd, err
-}
-
-func (f *feed) pipe(ctx context.Context, source Source, config feedConfig) (int, error) {
-	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
-		return -1, err
-	}
-	err := unix.SetNonblock(ends[1], true)
-	to := os.NewFile(uintptr(ends[1]), "input")
-	if source.FD < 0 {
-		go func() {
-			defer to.Close()
-			_, _ = to.Write(source.Content) // The daemon need not read it.
-		}()
-		return ends[0], err
-	}
-	context.AfterFunc(ctx, func() { _ = to.SetWriteDeadline(time.Now()) })
-	f.working.Go(func() {
-		defer to.Close()
-		if err := passOn(ctx, source, to, ends[1], config.learn); err != nil {
-			config.log.Warn("the daemon does not get all of its input", "descriptor", source.Number, "error", err)
-		}
-	})
-	return ends[0], err
-}
-
-// passOn copies a pipe until it ends or ctx does. It takes nothing out that the daemon has not
-// read, because standard input may be meant for the command after this one.
-func passOn(ctx context.Context, source Source, to *os.File, toFD int, learn func(Input)) error {
-	var scratch [2]int
-	if err := unix.Pipe2(scratch[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
-		return err
-	}
-	defer link.CloseAll(scratch[:]...)
-	_, err := to.Write(source.Content)
-	for chunk := make([]byte, 32<<10); err == nil && ctx.Err() == nil; {
-		size, teeErr := unix.Tee(source.FD, scratch[1], len(chunk), unix.SPLICE_F_NONBLOCK)
-		switch {
-		case errors.Is(teeErr, unix.EAGAIN), errors.Is(teeErr, unix.EINTR):
-			supervise.Sleep(ctx, inputTick)
-			continue
-		case teeErr != nil || size == 0:
-			return teeErr
-		case len(source.Content)+int(size) > longestContent:
-			return fmt.Errorf("a pipe may hold %d bytes at most, since it is kept for restarts: use a file", longestContent)
-		}
-		if _, err = unix.Read(scratch[0], chunk[:size]); err != nil {
-			return err
-		}
-		_, err = to.Write(chunk[:size])
-		for err == nil && unread(toFD) > 0 && supervise.Sleep(ctx, inputTick) {
-			continue
-		}
-		source.Content = slices.Concat(source.Content, chunk[:size])
-		if learn(source.Input); err == nil && unread(toFD) == 0 && unread(source.FD) >= int(size) {
-			_, err = unix.Read(source.FD, chunk[:size])
-		}
-	}
-	if ctx.Err() != nil || errors.Is(err, unix.EPIPE) {
-		return nil
-	}
-	return err
-}
-
-// unread returns how many bytes wait in a pipe or a terminal.
-func unread(fd int) int {
-	count, _ := unix.IoctlGetInt(fd, unix.TIOCINQ) // None, if it cannot say.
-	return count
-}
-
-// descriptors returns those of the daemon: standard input, its output twice, the extra ones from 3 on,
-// and the inputs at their numbers. Others that this process has inherited stay where they are.
-func (f *feed) descriptors(null, output int, extra []int) []int {
-	files := append([]int{null, output, output}, extra...)
-	for number, fd := range f.files {
-		for next := len(files); next <= number; next++ {
-			if files = append(files, -1); inherited(next) {
-				files[next] = next
-			}
-		}
-		files[number] = fd
-	}
-	return files
-}
-
-// started closes the copies of the daemon's ends.
-func (f *feed) started() {
-	link.CloseAll(slices.Collect(maps.Values(f.files))...)
-	clear(f.files)
-}
-
-// finish returns once all that the daemon was given has been learned.
-func (f *feed) finish() {
-	f.stop()
-	f.working.Wait()
-}
-
-func (f *feed) close() {
-	f.finish()
-	if f.started(); f.terminal != nil {
-		f.terminal.close()
-	}
 }

@@ -101,7 +101,7 @@ func TestOneTrapGivesEachMountItsOwnSocket(t *testing.T) {
 		points = append(points, &recordingPoint{path: t.TempDir(), sockets: sockets, calls: make(chan MountCall, 8)})
 	}
 	trap, child, err := StartTrapped(TrapConfig{
-		Reaper: reaper, Refused: func(error) {}, Elsewhere: func(Target) {},
+		Reaper: reaper, Refused: func(error) {}, Elsewhere: func(Target) error { return nil },
 		Find: func(target Target) Point {
 			if at := slices.IndexFunc(points, func(p *recordingPoint) bool { return target.is(p.path) }); at >= 0 {
 				return points[at]
@@ -153,5 +153,23 @@ func TestPlaceholderIsReplacedInsideArgumentsOnly(t *testing.T) {
 	}
 	if CheckArgs([]string{"{}", "x"}) == nil || CheckArgs(nil) == nil {
 		t.Error("a command line without a place for the mount point passes")
+	}
+}
+
+func TestFilesPutInTheDecoyAreNotDeleted(t *testing.T) {
+	folder := t.TempDir()
+	for range 2 {
+		decoy, err := NewDecoy(folder, false, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		file, err := os.OpenFile(filepath.Join(decoy.Path(), "precious"), os.O_CREATE|os.O_EXCL, 0o600)
+		if err := errors.Join(err, file.Close()); err != nil {
+			t.Fatal(err)
+		}
+	}
+	err := CleanFolder(folder, nil)
+	if found, _ := filepath.Glob(filepath.Join(folder, "*", "precious")); len(found) != 2 || err == nil {
+		t.Errorf("the files are at %v, and cleaning gives %v", found, err)
 	}
 }

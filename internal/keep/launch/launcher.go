@@ -33,6 +33,8 @@ type Launcher struct {
 	monitor supervise.Monitor
 	// exits are those of children since the present run began.
 	exits []proc.Exit
+	// signals is that of the last run, if they can be counted.
+	signals *proc.SignalCount
 }
 
 // Exited hears of a child's end.
@@ -68,6 +70,8 @@ type Job struct {
 	View View
 	// Folder is a private one for the stand-ins.
 	Folder string
+	// OneMount refuses a FUSE mount on any other folder.
+	OneMount bool
 	// Confined says that mount(2) may be refused, so that stand-ins need a socket.
 	Confined bool
 	// Inherit are further descriptors for the daemon, from 3 on. They stay the caller's, as those of Sources do.

@@ -41,8 +41,13 @@ type Notice struct {
 	// Asking says the same of a wait for a person's answer.
 	Asking  *bool    `json:"asking,omitempty"`
 	Mounted *Mounted `json:"mounted,omitempty"`
+	// Deserted says that the process which served is dead, while another keeps the socket open. That
+	// may start a new one on it, which would know none of the open files.
+	Deserted bool `json:"deserted,omitempty"`
 	// Unmounted says that the daemon has unmounted while it served, and that nobody uses the mount.
-	Unmounted bool   `json:"unmounted,omitempty"`
+	Unmounted bool `json:"unmounted,omitempty"`
+	// Signalled comes with it if the daemon is known to have had a signal to end, which it may be obeying.
+	Signalled bool   `json:"signalled,omitempty"`
 	Ended     *Ended `json:"ended,omitempty"`
 }
 

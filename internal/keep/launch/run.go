@@ -33,6 +33,8 @@ type Run struct {
 	feed      *feed
 	started   supervise.Instant
 	startedAt time.Time
+	// hasRead says that the daemon needs no more input.
+	hasRead context.CancelFunc
 	// running ends with the run's processes.
 	running context.Context
 	// mounting is held while a mount call is answered, and protects socket, which is -1 once the daemon has it.
@@ -40,6 +42,8 @@ type Run struct {
 	socket     int
 	socketName string
 	mounted    *Mounted
+	// refusal is why the daemon's last mount call failed.
+	refusal error
 	// sameMount says that the daemon sees the application's mount.
 	sameMount bool
 
@@ -80,13 +84,17 @@ func (r *Run) Greeted(server proc.ID) {
 	r.monitor.Update(func() {
 		if r.server, r.certain = server, true; r.output != nil {
 			r.output.Release()
+			r.hasRead()
 		}
 	})
-	// The socket does not tell of the daemon's death while a helper of its own has a copy.
 	go func() {
-		if server.Wait(r.told) == nil {
-			r.monitor.Update(func() { r.serverGone = true })
+		if server.Wait(r.told) != nil {
+			return
 		}
+		if other, _ := r.socketHolder(); other != (proc.ID{}) {
+			r.tell(Notice{Deserted: true})
+		}
+		r.monitor.Update(func() { r.serverGone = true })
 	}()
 }
 
@@ -110,10 +118,12 @@ func (r *Run) Execute(job Job, socket int) (ended Ended) {
 		return Ended{Exit: err.Error()}
 	}
 	defer func() { ended.Output = output.Finish() }()
+	reading, hasRead := context.WithCancel(r.told)
+	defer hasRead()
 	r.monitor.Update(func() {
-		r.job, r.output, r.exits, r.started, r.startedAt = job, output, nil, supervise.Now(), time.Now()
+		r.job, r.output, r.hasRead, r.exits, r.started, r.startedAt = job, output, hasRead, nil, supervise.Now(), time.Now()
 	})
-	r.feed, err = startFeed(feedConfig{
+	r.feed, err = startFeed(reading, feedConfig{
 		name: job.Name, sources: job.Sources, output: output, log: r.Log, learn: job.Learn,
 		asking: func(asking bool) { r.tell(Notice{Asking: &asking}) },
 	})
@@ -127,7 +137,16 @@ func (r *Run) Execute(job Job, socket int) (ended Ended) {
 	}
 	defer trap.Close()
 	r.monitor.Await(r.told, func() bool { return r.failure() != "" || r.serverGone || len(r.exits) > 0 && r.gone() })
-	return r.conclude()
+	ended = r.conclude()
+	r.monitor.Update(func() {
+		if ended.Exit == "" || r.mounted != nil {
+			return
+		}
+		if ended.Exit += " before it mounted"; r.refusal != nil {
+			ended.Exit += " (" + r.refusal.Error() + ")"
+		}
+	})
+	return ended
 }
 
 func (r *Run) start() (*Trap, error) {
@@ -151,10 +170,7 @@ func (r *Run) start() (*Trap, error) {
 	defer r.feed.started()
 	config := TrapConfig{
 		Reaper: r.Reaper, Processes: r.Processes, Find: r.find,
-		Refused: func(err error) { r.Log.Warn("refused a mount of the daemon", "reason", err) },
-		Elsewhere: func(target Target) {
-			r.Log.Warn("the daemon mounts on a folder that is not its mount point, and that mount is not kept", "folder", target.Path, "mountpoint", r.job.View.Path())
-		},
+		Refused: r.refused, Elsewhere: r.mountsElsewhere,
 	}
 	if r.job.Confined {
 		config.Socket = filepath.Join(r.job.Folder, socketName)
@@ -162,7 +178,7 @@ func (r *Run) start() (*Trap, error) {
 	trap, child, err := StartTrapped(config, proc.Spec{
 		Path: path, Args: args, Env: environment(r.job.Env, standIns), Dir: r.job.Dir,
 		Files: r.feed.descriptors(null, r.output.FD, r.job.Inherit), Session: true, Terminal: r.feed.terminal != nil,
-	}, r.job.View.Enter)
+	}, r.enter)
 	if err != nil {
 		return nil, err
 	}
@@ -171,6 +187,16 @@ func (r *Run) start() (*Trap, error) {
 		r.job.Started(child.ID)
 	}
 	return trap, nil
+}
+
+// enter runs on the thread that starts the daemon.
+func (r *Run) enter() error {
+	if r.job.InUse != nil {
+		signals, _ := proc.CountSignals() // Without it, the daemon's exit status alone decides.
+		r.monitor.Update(func() { signals, r.signals = r.signals, signals })
+		go signals.Close()
+	}
+	return r.job.View.Enter()
 }
 
 func (r *Run) gone() bool { return len(r.Processes()) == 0 }

@@ -3,6 +3,7 @@ package launch
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -24,6 +25,21 @@ func (r *Run) find(target Target) Point {
 	return point{r}
 }
 
+func (r *Run) refused(err error) {
+	if r.monitor.Update(func() { r.refusal = err }); !r.job.HoldOutput {
+		r.Log.Warn("refused a mount of the daemon", "reason", err)
+	}
+}
+
+// mountsElsewhere allows a script its other mounts, but not a command line that names the wrong folder.
+func (r *Run) mountsElsewhere(target Target) error {
+	if r.job.OneMount {
+		return fmt.Errorf("it tried to mount on %s, and no argument names its mount point %s: write that, or %s", target.Path, r.job.View.Path(), Placeholder)
+	}
+	r.Log.Warn("the daemon makes another FUSE mount, which is not kept", "folder", target.Path)
+	return nil
+}
+
 // point is a run's side of its daemon's mount calls.
 type point struct{ *Run }
 
@@ -37,7 +53,6 @@ func (p point) Mount(call MountCall) error {
 		return err
 	}
 	if supervise.View(&p.monitor, func() bool { return p.mounted == nil }) {
-		p.feed.finish()
 		p.tell(Notice{Mounted: p.inspect(call)})
 		same, err := p.job.View.Show(p.told, call.Options)
 		if p.told.Err() != nil {
@@ -117,7 +132,7 @@ func (p point) Unmount(lazy bool) error {
 	if inUse {
 		go p.awaitLastClose()
 	} else if deliberate {
-		p.tell(Notice{Unmounted: true})
+		p.tellUnmounted()
 	}
 	return nil
 }
@@ -126,19 +141,22 @@ func (p point) Unmount(lazy bool) error {
 func (r *Run) awaitLastClose() {
 	for supervise.Sleep(r.told, time.Second) {
 		if !r.job.InUse() {
-			r.tell(Notice{Unmounted: true})
+			r.tellUnmounted()
 			return
 		}
 	}
 }
 
+func (r *Run) tellUnmounted() {
+	r.tell(Notice{Unmounted: true, Signalled: supervise.View(&r.monitor, func() *proc.SignalCount { return r.signals }).Any()})
+}
+
 func (r *Run) stillServes() bool {
 	var server proc.ID
-	r.monitor.Update(func() {
-		if r.certain && !r.serverGone {
-			server = r.server
-		}
-	})
+	var certain bool
+	if r.monitor.Update(func() { server, certain = r.server, r.certain }); !certain {
+		server, _ = r.socketHolder()
+	}
 	has, _ := r.hasSocket(server.PID)
 	return has
 }

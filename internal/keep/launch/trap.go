@@ -43,9 +43,9 @@ type TrapConfig struct {
 	Processes func() []proc.Process
 	// Find returns the point at a target, or nil to leave the call to the kernel.
 	Find func(Target) Point
-	// Refused hears why a mount failed, and Elsewhere of a FUSE mount that was left to the kernel.
+	// Refused hears why a mount failed, and Elsewhere may refuse a FUSE mount that would be left to the kernel.
 	Refused   func(error)
-	Elsewhere func(Target)
+	Elsewhere func(Target) error
 	// Socket, if set, is where stand-ins ask if they may not call mount(2).
 	Socket string
 }
@@ -204,10 +204,12 @@ func (t *Trap) mount(call stoppedCall) error {
 		return nil
 	case point == nil || !fusemount.IsFUSE(fsType):
 		if fusemount.IsFUSE(fsType) && !remount {
-			t.config.Elsewhere(target)
+			err = t.config.Elsewhere(target)
 		}
-		call.leaveToKernel()
-		return nil
+		if err == nil {
+			call.leaveToKernel()
+		}
+		return err
 	}
 	options, device, err := fusemount.ParseCall(fusemount.Call{Source: source, Type: fsType, Flags: flags, Data: data})
 	if err != nil {

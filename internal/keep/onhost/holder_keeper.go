@@ -19,7 +19,7 @@ import (
 // supervise starts a supervisor where the hand-over says that the last one stood. It runs under the monitor.
 func (h *holder) supervise() {
 	h.progress = keep.Progress{
-		Runs: h.hand.Runs, LastExit: h.hand.LastExit, DownSince: h.hand.DownSince, Failures: h.hand.Failures,
+		LastExit: h.hand.LastExit, DownSince: h.hand.DownSince, Failures: h.hand.Failures,
 		LastPause: h.hand.LastPause, LastStart: h.hand.LastDaemonStart,
 	}
 	h.supervisor = keep.Supervise(keep.Config{
@@ -42,7 +42,7 @@ func (h *holder) Situation() keep.Situation {
 func (h *holder) Progressed(now keep.Progress) {
 	before := h.progress
 	h.progress = now
-	h.hand.Runs, h.hand.LastExit, h.hand.DownSince, h.hand.Failures = now.Runs, now.LastExit, now.DownSince, now.Failures
+	h.hand.LastExit, h.hand.DownSince, h.hand.Failures = now.LastExit, now.DownSince, now.Failures
 	h.hand.LastPause, h.hand.LastDaemonStart = now.LastPause, now.LastStart
 	switch {
 	case now.Failed != nil:

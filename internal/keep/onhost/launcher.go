@@ -85,11 +85,12 @@ func (l *launcher) awaitTurn(told context.Context, tell func(launch.Notice)) boo
 
 func (l *launcher) execute(run *launch.Run, socket int) launch.Ended {
 	h := l.holder
+	h.Update(func() { h.hand.Runs++ })
 	hand, files := h.current()
 	job := launch.Job{
 		Name: hand.Daemon.name(), Path: string(hand.Daemon.Path), Env: convert[string](hand.Env), Traits: hand.Daemon.Traits,
 		Folder: string(h.folder), HoldOutput: !hand.Established, UnmountTimeout: keep.DefaultUnmountTimeout,
-		Sources: supervise.View(&h.Monitor, h.sources), Learn: h.learnInput, InUse: h.inUse,
+		Sources: supervise.View(&h.Monitor, h.sources), Learn: h.learnInput, InUse: h.inUse, OneMount: hand.Daemon.Unplaced,
 		Started: func(first proc.ID) {
 			h.Update(func() {
 				h.daemon.first = first

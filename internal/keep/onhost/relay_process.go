@@ -80,7 +80,7 @@ func runRelay(mountpoint string) error {
 	atRisk, hidden := keep.NewAtRiskWriter(string(first.Folder), log), keep.OpenHiddenNotes(string(first.Folder), first.MountID, log)
 	r, err := relay.New(relay.Config{
 		Device: device, State: os.NewFile(uintptr(fds[1]), "state"), Spill: os.NewFile(uintptr(fds[2]), "spill"),
-		GiveUp: first.Settings.GiveUp, HangTimeout: first.Settings.HangTimeout, HoldsUpRestart: holdsUpRestart(first.Foreground), Log: log,
+		GiveUp: first.Settings.GiveUp, HangTimeout: first.Settings.HangTimeout, OfDaemon: callerOfDaemon(first.Foreground), Log: log,
 		Events: func(event relay.Event) { forward(event); atRisk.Refresh() }, AtRisk: atRisk.Note,
 		Rescue: first.Folder.rescue(first.MountID), Hidden: hidden.Note, Leftovers: hidden.Leftovers(),
 		OpenNotifier: func() (io.WriteCloser, error) { return notifiers(device) }, Crash: crashHook(),

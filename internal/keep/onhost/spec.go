@@ -42,8 +42,10 @@ type command struct {
 	Path verbatim   `json:"path"`
 	Args []verbatim `json:"args"`
 	// Marked is Args with the placeholder for the mount point, if they name that once by its path instead.
-	Marked []verbatim      `json:"marked,omitempty"`
-	Traits *daemons.Traits `json:"traits,omitempty"`
+	Marked []verbatim `json:"marked,omitempty"`
+	// Unplaced says that no argument names the mount point.
+	Unplaced bool            `json:"unplaced,omitempty"`
+	Traits   *daemons.Traits `json:"traits,omitempty"`
 }
 
 // marked returns the arguments in a form that another path can be put in.
@@ -98,6 +100,7 @@ func resolveCommand(argv []string, mountpoint string) (command, error) {
 			resolved.Marked = nil // One may be a bucket of the same name, or the folder's own content.
 		}
 	}
+	resolved.Unplaced = named == 0 && !placeholder
 	return resolved, nil
 }
 

@@ -95,8 +95,8 @@ func (h *holder) unmount(force bool, timeout time.Duration) error {
 // awaitFirstService lets a mount that has just appeared come to serve, so that it ends like any other.
 // Its daemon may have uploads from an earlier mount, and then gets all the time there is.
 func (h *holder) awaitFirstService(deadline supervise.Instant) {
-	settled := func() bool { return h.hand.Established || h.closing || h.hand.Mount == nil && !h.mounting }
-	if h.await(min(supervise.HungAfter, -deadline.Elapsed()), settled) {
+	settled := func() bool { return h.hand.Established || h.closing }
+	if h.await(min(supervise.HungAfter, -deadline.Elapsed()), func() bool { return settled() || h.progress.Asking }) {
 		return
 	}
 	if hand, _ := h.snapshot(); notUploaded(hand.Queue) != nil {

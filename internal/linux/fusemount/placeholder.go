@@ -52,16 +52,14 @@ func newest(mountpoint string, device int) (Identity, error) {
 }
 
 // Replace makes the real mount, as Mount does, and sends the waiting callers there. The placeholder
-// is gone afterwards, also after an error.
+// is spent afterwards, also after an error.
 func (p *Placeholder) Replace(ctx context.Context, runner Runner, options Options) (device int, made Identity, err error) {
-	device, err = -1, errors.ErrUnsupported
-	if p.onTop() {
-		device, err = mountBeneath(p.mountpoint, options)
-	}
-	if err == nil {
+	if device = -1; !p.onTop() {
+		err = fmt.Errorf("%s was unmounted, or mounted over, while the daemon started", p.mountpoint)
+	} else if device, err = mountBeneath(p.mountpoint, options); err == nil {
 		err = Detach(ctx, runner, p.mountpoint)
-	} else if err = p.detach(ctx, runner); err == nil {
-		device, err = mountOnBare(ctx, runner, p.mountpoint, options)
+	} else if err = Detach(ctx, runner, p.mountpoint); err == nil {
+		device, err = Mount(ctx, runner, p.mountpoint, options)
 	}
 	if err != nil {
 		link.CloseAll(device, p.device)
@@ -77,26 +75,15 @@ func (p *Placeholder) Replace(ctx context.Context, runner Runner, options Option
 // Remove fails the calls that are waiting.
 func (p *Placeholder) Remove(ctx context.Context, runner Runner) error {
 	defer link.CloseAll(p.device)
-	return p.detach(ctx, runner)
-}
-
-func (p *Placeholder) onTop() bool {
-	stack, _ := At(p.mountpoint)
-	return len(stack) > 0 && stack[0].Resembles(p.identity) && Connected(p.device)
-}
-
-func (p *Placeholder) detach(ctx context.Context, runner Runner) error {
 	if !p.onTop() {
 		return nil
 	}
 	return Detach(ctx, runner, p.mountpoint)
 }
 
-func mountOnBare(ctx context.Context, runner Runner, mountpoint string, options Options) (int, error) {
-	if stack, err := At(mountpoint); err != nil || len(stack) > 0 {
-		return -1, errors.Join(fmt.Errorf("something else was mounted at %s while the daemon started", mountpoint), err)
-	}
-	return Mount(ctx, runner, mountpoint, options)
+func (p *Placeholder) onTop() bool {
+	stack, _ := At(p.mountpoint)
+	return len(stack) > 0 && stack[0].Resembles(p.identity) && Connected(p.device)
 }
 
 // mountBeneath mounts below the top mount, so that the bare folder shows at no moment. It needs root and Linux 6.5.
