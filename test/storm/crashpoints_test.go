@@ -12,7 +12,11 @@ import (
 
 func TestRelayDiesAtEachCrashPoint(t *testing.T) {
 	for _, point := range relay.CrashPoints() {
-		for _, daemon := range []harness.Daemon{harness.Dummyfs(), harness.Bindfs()} {
+		daemons := []harness.Daemon{harness.Dummyfs()}
+		if point != relay.CrashAfterSpill && point != relay.CrashDuringReplay { // bindfs has no journal.
+			daemons = append(daemons, harness.Bindfs())
+		}
+		for _, daemon := range daemons {
 			t.Run(string(point)+"/"+daemon.Name, func(t *testing.T) {
 				// The bulk job outgrows the journal's memory, which makes it spill.
 				jobs := append(jobsFor(daemon), wholeFiles("bulk", 2, 3<<20))
