@@ -60,7 +60,7 @@ func RunStandBy(ctx context.Context) error {
 	if _, err := os.Stat(link.Path(standByDirFD)); err != nil {
 		return errors.Join(errors.New("only the node plugin starts a stand-by"), err)
 	}
-	supervise.StayAwake("stand-by", time.Minute, log)
+	supervise.StayAwake("stand-by", standByAfter, log)
 	p := &podRelay{holderDir: link.Path(standByDirFD), log: log.With("role", "stand-by")}
 	if err := p.run(ctx); err != nil {
 		return fmt.Errorf("stand by: %w", err)

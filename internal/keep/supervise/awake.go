@@ -14,7 +14,7 @@ import (
 // SIGSTOP: no other process may be in a place to do it, and callers would wait past every deadline.
 // A timer that sends SIGCONT is put off again and again, so it fires only if this process stands still.
 func StayAwake(name string, giveUp time.Duration, log *slog.Logger) {
-	const longest, shortest = 5 * time.Second, time.Second
+	const longest, shortest = 30 * time.Second, time.Second
 	patience := max(min(giveUp/2, longest), shortest)
 	// This is struct sigevent, for SIGEV_SIGNAL.
 	event := struct {
