@@ -105,6 +105,11 @@ func DescribeFiles(files []relay.FileStatus) string {
 	return Enumerate(names, 0)
 }
 
+// DescribeUnprotected names the files whose writes would die with the daemon, or returns nothing.
+func DescribeUnprotected(status relay.Status) string {
+	return DescribeFiles(slices.DeleteFunc(slices.Clone(status.Files), func(file relay.FileStatus) bool { return file.Protection != relay.Unprotected }))
+}
+
 // DescribeUnstored names the changes that are neither stored nor given up, or returns nothing.
 func DescribeUnstored(status relay.Status) string {
 	files := slices.DeleteFunc(slices.Clone(status.Files), func(file relay.FileStatus) bool { return file.Protection == relay.Lost })

@@ -112,7 +112,9 @@ type Config struct {
 	Folder string
 	// HasRivals says that the daemon of another keeper may come back for a write cache that it has left.
 	HasRivals bool
-	Log       *slog.Logger
+	// QuotesOutput adds the last words of a daemon that did not start to LastExit. All its secrets must be known.
+	QuotesOutput bool
+	Log          *slog.Logger
 }
 
 // Supervisor keeps a daemon running from Supervise until Finish.

@@ -3,7 +3,6 @@ package keep
 import (
 	"cmp"
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -18,9 +17,6 @@ const (
 	// launcherPatience is how long a launcher that works may take to report the end of a run.
 	launcherPatience = 5 * time.Second
 )
-
-// CutShortText tells of a daemon that was killed at its deadline.
-const CutShortText = "the daemon was still busy when its time was up, and had to be killed, perhaps while it was saving"
 
 // Drained is how a drain came out.
 type Drained struct {
@@ -156,7 +152,7 @@ func (s *Supervisor) Quiesce(ctx context.Context) (unprotected string) {
 		if !last.Serving && !supervise.View(s.Monitor, func() bool { return s.progress.Serving }) {
 			return ""
 		}
-		return DescribeFiles(slices.DeleteFunc(last.Files, func(file relay.FileStatus) bool { return file.Protection != relay.Unprotected }))
+		return DescribeUnprotected(last)
 	}
 	if unprotected = exposed(); unprotected != "" {
 		return unprotected
@@ -266,10 +262,7 @@ func (s *Supervisor) endRun(r *run, how launch.Ending, wait bool) (ended launch.
 		if s.run, s.parting = nil, false; r.ended != nil {
 			ended = *r.ended
 		}
-		if ended.Busy && r.greeted {
-			s.cutShort = true
-			s.config.Log.Error(CutShortText)
-		}
+		s.cutShort = s.cutShort || ended.Busy && r.greeted
 	})
 	return ended
 }

@@ -29,7 +29,7 @@ func (s *Supervisor) keepDaemon(ctx context.Context) {
 		delay := backoff.Failed
 		if last.servedFor > 0 {
 			delay = func() time.Duration { return backoff.Worked(last.servedFor) }
-		} else if last.failure.Output != "" {
+		} else if last.failure.Output != "" && s.config.QuotesOutput {
 			reason += "; it said: " + last.failure.LastWords()
 		}
 		var final bool

@@ -197,6 +197,8 @@ type FileStatus struct {
 type Status struct {
 	// Serving is false while there is no daemon or recovery is under way.
 	Serving bool `json:"serving"`
+	// Attached says that there is a daemon, and that it has not been told that the mount is over.
+	Attached bool `json:"attached,omitempty"`
 	// GaveUp says that the daemon has been away too long and calls fail at once.
 	GaveUp bool `json:"gaveUp"`
 	// Nodes, Handles and Requests are the sizes of the tables.

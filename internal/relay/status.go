@@ -12,7 +12,8 @@ import (
 func (r *Relay) status() Status {
 	status := Status{
 		Serving: r.serving(), GaveUp: r.gaveUp, Files: r.filesAtRisk(),
-		Nodes: r.st.Nodes.Len(), Handles: r.st.Handles.Len(), Requests: r.st.Requests.Len(),
+		Attached: r.session != nil && !r.session.checkpointed && !r.session.dismissed,
+		Nodes:    r.st.Nodes.Len(), Handles: r.st.Handles.Len(), Requests: r.st.Requests.Len(),
 	}
 	status.JournalMemoryBytes, status.JournalSpillBytes = r.st.Journal.Usage()
 	size := r.history.tree.Size()

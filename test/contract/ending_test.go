@@ -69,7 +69,7 @@ func TestEndOfADaemonThatStartsOnlyOnceSucceedsWithAWarning(t *testing.T) {
 				s.mount(s.behind(breakable))
 				file := s.begin()
 				s.must(harness.WriteFile(s.marker("broken"), nil))
-				s.has(s.complete(file), "could not be checked", "out of order")
+				s.has(s.complete(file), "could not be checked", "status 1")
 			})
 		})
 	}

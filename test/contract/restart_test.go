@@ -67,7 +67,7 @@ func TestCallersAreFreedWhileTheDaemonStaysAwayAndLoseNothing(t *testing.T) {
 		s.must(harness.WriteFile(s.marker("broken"), nil))
 		s.signal(s.daemon(), syscall.SIGKILL)
 		s.await("calls fail with EIO", func() bool { return errors.Is(s.call(), syscall.EIO) })
-		s.awaitLog("it said: out of order")
+		s.awaitLog("sh: out of order")
 		s.must(os.Remove(s.marker("broken")))
 		harness.Eventually(s.t, s.call)
 		s.complete(file)

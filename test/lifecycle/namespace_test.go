@@ -46,3 +46,12 @@ func TestDaemonMayMountOverItsOwnSource(t *testing.T) {
 	must(m.Restart(harness.RoleDaemon))(t)
 	harness.Check(t, harness.SameBytes(must(harness.ReadFile(m.Path("file")))(t), []byte("data")))
 }
+
+func TestScriptThatRemovesItsMountPointLeavesTheApplicationsMount(t *testing.T) {
+	t.Parallel()
+	m := harness.Kept(t, wrapped(harness.Bindfs(), `for dir; do :; done; rmdir "$dir"; mkdir -p "$dir"; exec "$@"`))
+	must(m.Restart(harness.RoleDaemon))(t)
+	if wantWorking(t, m); !harness.Mounted(m.Dir) {
+		t.Error("the mount is gone")
+	}
+}

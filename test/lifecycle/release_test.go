@@ -30,6 +30,12 @@ func TestMountOfTheLastReleaseIsUpgradedUnderLoad(t *testing.T) {
 		t.Skip("only the soak builds the last release")
 	}
 	old := buildOfTheLastRelease(t)
+	t.Run("a command line with the real path cannot go back", func(t *testing.T) {
+		m := newBareMount(t, harness.NewStore(t, harness.Bindfs(), nil))
+		m.start(t, harness.Command{Argv: []string{belay(t), "mount", "--state-dir", m.StateDir, m.Dir, "--", "bindfs", m.Store.Dir, m.Dir}})
+		result, _ := upgradeWith(old, m.Mount)
+		wantOneMessage(t, result, "needs {}")
+	})
 	for _, daemon := range []harness.Daemon{harness.Dummyfs(), harness.SSHFS(), harness.Gocryptfs(), harness.RcloneCached(), harness.FuseZip()} {
 		t.Run(daemon.Name, func(t *testing.T) {
 			m := newBareMount(t, harness.NewStore(t, daemon, nil))

@@ -113,3 +113,10 @@ func TestCallersAreFreedWhileADaemonSaves(t *testing.T) {
 		})
 	}
 }
+
+func TestUnmountTellsOfASaveThatItCutsShortAfterTheRelaysDeath(t *testing.T) {
+	t.Parallel()
+	m := harness.Kept(t, slowArchive())
+	must(m.Kill(harness.RoleRelay))(t)
+	wantRefusal(t, m, []string{"unmount", "--force", "--timeout", "1s"}, "had to be killed")
+}

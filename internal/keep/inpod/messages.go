@@ -96,14 +96,10 @@ type risk struct {
 }
 
 func riskOf(status relay.Status) risk {
-	files := map[relay.Protection][]relay.FileStatus{}
-	for _, file := range status.Files {
-		files[file.Protection] = append(files[file.Protection], file)
-	}
 	losses := keep.LossesOf(status)
 	return risk{
 		GaveUp: status.GaveUp, UndurableBytes: status.UndurableBytes,
-		Unprotected: keep.DescribeFiles(files[relay.Unprotected]),
+		Unprotected: keep.DescribeUnprotected(status),
 		Lost:        losses.Files, LostCount: losses.Count, Damage: losses.Damage, Rescued: losses.Rescue != "",
 	}
 }

@@ -99,7 +99,7 @@ func (t *turn) note(change func()) {
 func (t *turn) supervise() {
 	config := keep.Config{
 		Monitor: &t.Monitor, Keeper: t, Name: t.pod.daemonName(), Settings: t.settings, UnmountTimeout: t.pod.unmountTimeout(),
-		Folder: t.holderDir, HasRivals: true, Log: t.log,
+		Folder: t.holderDir, HasRivals: true, QuotesOutput: true, Log: t.log,
 	}
 	if t.launcher != nil {
 		config.Launcher = t.launcher
@@ -211,7 +211,7 @@ func (t *turn) finish(ending launch.Verb, unlock func()) {
 	})
 	t.note(func() {
 		if ended.Busy {
-			t.Loss = keep.JoinReasons(t.Loss, keep.CutShortText)
+			t.Loss = keep.JoinReasons(t.Loss, supervise.CutShortText)
 		}
 		if t.Loss != "" {
 			t.log.Error("not everything is stored", "reason", t.Loss)

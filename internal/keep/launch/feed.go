@@ -112,6 +112,9 @@ func passOn(ctx context.Context, source Source, to *os.File, toFD int, learn fun
 		return err
 	}
 	defer link.CloseAll(scratch[:]...)
+	if unread(source.FD) < len(source.Offered) { // An earlier launcher has taken it out, and died.
+		source.Content, source.Offered = slices.Concat(source.Content, source.Offered), nil
+	}
 	_, err := to.Write(source.Content)
 	for chunk := make([]byte, 32<<10); err == nil && ctx.Err() == nil; {
 		size, teeErr := unix.Tee(source.FD, scratch[1], len(chunk), unix.SPLICE_F_NONBLOCK)
@@ -137,9 +140,7 @@ func passOn(ctx context.Context, source Source, to *os.File, toFD int, learn fun
 			_, err = unix.Read(source.FD, chunk[:size])
 		}
 		source.Content, source.Offered = slices.Concat(source.Content, source.Offered), nil
-		if ctx.Err() == nil {
-			learn(source.Input)
-		}
+		learn(source.Input)
 	}
 	if ctx.Err() != nil || errors.Is(err, unix.EPIPE) {
 		return nil

@@ -15,6 +15,7 @@ const (
 	decoyName    = "decoy"
 	standInsName = "bin"
 	checkName    = "check"
+	pinName      = "pin"
 	socketName   = "stand-in.sock"
 )
 
@@ -55,7 +56,7 @@ func CleanFolder(folder string, runner fusemount.Runner) error {
 	for _, name := range append(standInNames(), checkName) {
 		err = errors.Join(err, remove(filepath.Join(standIns, name)))
 	}
-	return errors.Join(err, remove(standIns), remove(filepath.Join(folder, socketName)))
+	return errors.Join(err, remove(standIns), remove(filepath.Join(folder, pinName)), remove(filepath.Join(folder, socketName)))
 }
 
 func remove(path string) error {

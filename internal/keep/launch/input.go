@@ -124,3 +124,14 @@ func (i Input) Settled() (settled Input, needed bool) {
 	i.Open, i.Content, i.Offered = i.Kind == Filed, slices.Concat(i.Content, i.Offered), nil
 	return i, i.Kind != Typed || len(i.Answers) > 0
 }
+
+// Secrets returns what must not be shown if the daemon prints it.
+func (i Input) Secrets() []string {
+	secrets := []string{string(i.Content)}
+	for _, answer := range i.Answers {
+		if answer.Secret {
+			secrets = append(secrets, string(answer.Text))
+		}
+	}
+	return secrets
+}

@@ -88,6 +88,20 @@ type Job struct {
 	Learn   func(Input)
 	// Vet refuses a daemon for where it keeps its uploads.
 	Vet func(daemons.Queue) error
-	// InUse says whether an application has a file of the mount open. Without it, a daemon cannot end the mount.
-	InUse func() bool
+	// Use says how the mount stands. Without it, a daemon cannot end the mount.
+	Use func() Use
+	// EndBy returns the deadline of an unmount, or zero. That takes the place of any other for a daemon that is saving.
+	EndBy func() supervise.Instant
 }
+
+// Use is how a mount stands when its daemon unmounts.
+type Use int
+
+const (
+	// InUse means that an application has a file open, or that this is not known.
+	InUse Use = iota
+	// Unused means that none has.
+	Unused
+	// Dismissed means that the relay has told the daemon that the mount is over.
+	Dismissed
+)

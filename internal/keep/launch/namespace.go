@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -36,6 +37,8 @@ type Namespace struct {
 type NamespaceConfig struct {
 	// Path is where the daemon mounts, and Mountpoint where the application's mount is.
 	Path, Mountpoint string
+	// Folder is the job's.
+	Folder string
 	// Device is that of the application's mount, if there is one yet.
 	Device uint64
 	// Workdir is the daemon's working directory. It stays the caller's.
@@ -93,6 +96,23 @@ func (n *Namespace) make() error {
 	}
 	_ = unix.Unmount(abortSwitches, unix.MNT_DETACH) // Not every machine has them mounted.
 	n.strip()
+	return n.pin()
+}
+
+// pin keeps the daemon from removing or renaming its mount point, as a script does that tidies up.
+// The kernel would then detach the application's mount, unless the folder is a mount point in the
+// caller's own namespace. So it is made one there, out of the way.
+func (n *Namespace) pin() error {
+	place := filepath.Join(n.config.Folder, pinName)
+	err := os.MkdirAll(place, 0o700)
+	for range 2 {
+		if err == nil {
+			err = unix.Mount(n.config.Path, place, "", unix.MS_BIND, "")
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("pin the mount point: %w", err)
+	}
 	return nil
 }
 

@@ -191,7 +191,7 @@ func (r *Run) start() (*Trap, error) {
 
 // enter runs on the thread that starts the daemon.
 func (r *Run) enter() error {
-	if r.job.InUse != nil {
+	if r.job.Use != nil {
 		signals, _ := proc.CountSignals() // Without it, the daemon's exit status alone decides.
 		r.monitor.Update(func() { signals, r.signals = r.signals, signals })
 		go signals.Close()

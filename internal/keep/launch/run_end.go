@@ -22,7 +22,9 @@ func (r *Run) conclude() (ended Ended) {
 	r.job.View.Hide() // As after an unmount. Nothing would answer a call there now.
 	switch allowed := r.allow(); {
 	case allowed:
-		ended.Busy = !r.letFinish()
+		if ended.Busy = !r.letFinish(); ended.Busy {
+			r.Log.Error(supervise.CutShortText)
+		}
 		r.monitor.Update(func() {
 			if r.ending.Left || r.ending.Verb == Dismiss {
 				ended.Exit = r.explain()
@@ -62,13 +64,17 @@ func (r *Run) allow() (allowed bool) {
 
 // letFinish gives a daemon whose socket is closed time to exit, and says whether that was enough.
 func (r *Run) letFinish() bool {
-	farewell := supervise.Farewell{
-		Processes: r.Processes,
-		Deadline: func() supervise.Instant {
-			return supervise.View(&r.monitor, func() supervise.Instant { return r.deadline })
-		},
-	}
-	r.monitor.Update(func() { farewell.SavesAtExit, farewell.Server = r.saves, r.server })
+	var follows bool
+	farewell := supervise.Farewell{Processes: r.Processes, Deadline: func() supervise.Instant {
+		deadline := supervise.View(&r.monitor, func() supervise.Instant { return r.deadline })
+		if follows {
+			return cmp.Or(r.job.EndBy(), deadline)
+		}
+		return deadline
+	}}
+	r.monitor.Update(func() {
+		farewell.SavesAtExit, farewell.Server, follows = r.saves, r.server, r.saves && r.certain && r.job.EndBy != nil
+	})
 	return farewell.Wait()
 }
 

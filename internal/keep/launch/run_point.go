@@ -86,7 +86,7 @@ func (r *Run) inspect(call MountCall) *Mounted {
 	}
 	if refusal != nil {
 		mounted.Unfit = refusal.Error()
-	} else if unknown == nil {
+	} else if mounted.Stranded = r.stranded(queue); unknown == nil {
 		unknown = r.adopt(queue, mounted)
 	}
 	if unknown != nil {
@@ -103,14 +103,23 @@ func (r *Run) adopt(queue daemons.Queue, mounted *Mounted) (err error) {
 	if mounted.Inheritance, err = r.mender.Inheritance(queue, time.Duration(r.started)); err != nil {
 		r.Log.Warn("files that wait for their upload may look empty or old afterwards", "error", err)
 	}
-	if last, _ := r.Queues.LoadQueue(); last.Folder != queue.Folder {
-		// The old queue stays the mount's, so that an unmount does not overlook its uploads.
-		if stranded, _ := last.Pending(); len(stranded) > 0 { // What cannot be read stays where it is.
-			mounted.Stranded = report.Enumerate(stranded)
-			return nil
-		}
+	if mounted.Stranded != "" {
+		return nil // The old queue stays the mount's, so that an unmount does not overlook its uploads.
 	}
 	return r.Queues.StoreQueue(queue)
+}
+
+// stranded names the last daemon's uploads, if one with this queue would not see them.
+func (r *Run) stranded(queue daemons.Queue) string {
+	last, _ := r.Queues.LoadQueue() // The start has warned of a failure.
+	if last.Folder == queue.Folder {
+		return ""
+	}
+	uploads, err := last.Pending()
+	if err != nil {
+		return "what cannot be listed (" + err.Error() + ")"
+	}
+	return report.Enumerate(uploads)
 }
 
 func (p point) ReadOnly() bool {
@@ -122,17 +131,21 @@ func (p point) Real() bool { return supervise.View(&p.monitor, func() bool { ret
 // Unmount tells a daemon that tidies up from one that means to end its mount. The first has closed
 // its socket, or was told to end. The second is treated as the kernel would, and its exit decides.
 func (p point) Unmount(lazy bool) error {
-	deliberate := p.job.InUse != nil && p.told.Err() == nil && p.stillServes()
-	inUse := deliberate && p.job.InUse()
-	if inUse && !lazy {
+	use := Dismissed
+	if p.job.Use != nil && p.told.Err() == nil && p.stillServes() {
+		use = p.job.Use()
+	}
+	if use == InUse && !lazy {
 		return unix.EBUSY
 	}
 	p.job.View.Hide()
 	p.monitor.Update(func() { p.sameMount = false })
-	if inUse {
+	switch use {
+	case InUse:
 		go p.awaitLastClose()
-	} else if deliberate {
+	case Unused:
 		p.tellUnmounted()
+	case Dismissed:
 	}
 	return nil
 }
@@ -140,7 +153,7 @@ func (p point) Unmount(lazy bool) error {
 // awaitLastClose completes a lazy unmount.
 func (r *Run) awaitLastClose() {
 	for supervise.Sleep(r.told, time.Second) {
-		if !r.job.InUse() {
+		if r.job.Use() == Unused {
 			r.tellUnmounted()
 			return
 		}

@@ -25,6 +25,7 @@ type Answer struct {
 	// before, so that a "yes" is never given to another question that ends in the same words.
 	Question []byte `json:"question"`
 	Text     []byte `json:"text"`
+	Secret   bool   `json:"secret,omitempty"`
 }
 
 // terminal is one run's own. The person's terminal is used only while the first daemon asks something.
@@ -135,7 +136,7 @@ func (t *terminal) converse(ctx context.Context) {
 				continue
 			}
 			others := slices.DeleteFunc(slices.Clone(t.source.Answers), func(a Answer) bool { return bytes.Equal(a.Question, q.key()) })
-			t.source.Answers = append(others, Answer{Question: q.key(), Text: text})
+			t.source.Answers = append(others, Answer{Question: q.key(), Text: text, Secret: q.secret})
 			t.config.learn(t.source.Input)
 		case at >= 0 && repeats[string(q.key())] <= mostRepeats:
 			text = t.source.Answers[at].Text

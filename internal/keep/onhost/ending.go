@@ -38,7 +38,7 @@ func (h *holder) beginEnding(deadline supervise.Instant) {
 		}
 		problems := cmp.Or(drained.Problems(), hand.Loss)
 		if h.finish(supervisor, launch.Dismiss) {
-			problems = keep.JoinReasons(problems, keep.CutShortText)
+			problems = keep.JoinReasons(problems, supervise.CutShortText)
 		}
 		if drained.Tidy {
 			keep.OpenHiddenNotes(string(h.folder), h.id, h.log).ForgetOwn()
@@ -82,8 +82,11 @@ func (h *holder) finish(supervisor *keep.Supervisor, how launch.Verb) (cutShort 
 			cutShort, endBy = h.daemon.cutShort, h.hand.EndBy
 			return !h.daemon.present
 		})
-		daemon := h.launcher.Processes()
-		gone = gone || endBy != 0 && endBy.Elapsed() > time.Second || len(daemon) > 0 && !slices.ContainsFunc(daemon, supervise.Unkilled)
+		if daemon := h.launcher.Processes(); len(daemon) > 0 && !slices.ContainsFunc(daemon, supervise.Unkilled) {
+			gone = true
+		} else if !gone && endBy != 0 && endBy.Elapsed() > time.Second {
+			gone, cutShort = true, h.holds(func() bool { return h.hand.SavesAtExit })
+		}
 	}
 	h.killAll()
 	return cutShort || ended.Busy

@@ -105,7 +105,7 @@ func runHolder(string) error {
 		err = relay.CheckState(os.NewFile(uintptr(files.state), "state"))
 	}
 	if err != nil || first.Kind == orderCheck {
-		return parent.Send(bulletin{Kind: bulletinDone, Error: errorText(err)})
+		return parent.Send(bulletin{Kind: bulletinDone, Error: errorText(err), TakesRealPath: true})
 	}
 	log, sink := supervise.NewLog(os.Stderr)
 	defer sink.Flush()

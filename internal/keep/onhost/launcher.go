@@ -31,7 +31,7 @@ type daemonProcesses struct {
 	present bool
 	// first was started, and server has answered INIT. Either is zero if it is not known.
 	first, server proc.ID
-	// cutShort says that another holder's had to be killed, until the next has mounted.
+	// cutShort says that one had to be killed while it may have been saving, until the next has mounted.
 	cutShort bool
 }
 
@@ -59,7 +59,9 @@ func (l *launcher) Launch(socket int, tell func(launch.Notice)) (keep.Run, error
 		var ended launch.Ended
 		if l.awaitTurn(run.Told(), tell) {
 			ended = l.execute(run, socket)
-			h.Update(func() { h.daemon = daemonProcesses{} })
+			h.Update(func() {
+				h.daemon = daemonProcesses{cutShort: h.daemon.cutShort || ended.Busy && h.daemon.server != proc.ID{}}
+			})
 		} else {
 			link.CloseAll(socket)
 		}
@@ -90,13 +92,17 @@ func (l *launcher) execute(run *launch.Run, socket int) launch.Ended {
 	job := launch.Job{
 		Name: hand.Daemon.name(), Path: string(hand.Daemon.Path), Env: convert[string](hand.Env), Traits: hand.Daemon.Traits,
 		Folder: string(h.folder), HoldOutput: !hand.Established, UnmountTimeout: keep.DefaultUnmountTimeout,
-		Sources: supervise.View(&h.Monitor, h.sources), Learn: h.learnInput, InUse: h.inUse, OneMount: hand.Daemon.Unplaced,
+		Sources: supervise.View(&h.Monitor, h.sources), Learn: h.learnInput, Use: h.use, OneMount: hand.Daemon.Unplaced,
 		Started: func(first proc.ID) {
 			h.Update(func() {
 				h.daemon.first = first
 				h.noteRemains()
 			})
 		},
+	}
+	job.EndBy = func() supervise.Instant { hand, _ := h.snapshot(); return hand.EndBy }
+	for _, source := range job.Sources {
+		job.Secrets = append(job.Secrets, source.Secrets()...)
 	}
 	err := launch.CheckFolder(job.Folder)
 	if err != nil {
@@ -120,7 +126,7 @@ func (l *launcher) execute(run *launch.Run, socket int) launch.Ended {
 func (l *launcher) place(job *launch.Job, hand handover, workdir int) error {
 	h := l.holder
 	attached := supervise.View(&h.Monitor, func() int { return h.progress.Attached })
-	config := launch.NamespaceConfig{Path: h.mountpoint, Mountpoint: hand.Mountpoint, Workdir: workdir, Kept: func(ctx context.Context) (kept fusemount.Identity, err error) {
+	config := launch.NamespaceConfig{Path: h.mountpoint, Mountpoint: hand.Mountpoint, Folder: job.Folder, Workdir: workdir, Kept: func(ctx context.Context) (kept fusemount.Identity, err error) {
 		if !h.Await(ctx, func() bool { return h.progress.Attached > attached }) {
 			return kept, ctx.Err()
 		}
@@ -153,17 +159,22 @@ func (l *launcher) place(job *launch.Job, hand handover, workdir int) error {
 	return err
 }
 
-// inUse is true of a mount with an open file or folder, and of one whose relay does not say.
-func (h *holder) inUse() bool {
-	// The relay counts a file as open until its release, which follows close by a moment.
+func (h *holder) use() launch.Use {
+	// The relay counts a file as open until its release, which follows close by a moment. A new daemon reaches it a moment late too.
 	const looks, interval = 3, 20 * time.Millisecond
+	use := launch.InUse
 	for range looks {
-		if answer, err := h.view.Load().relay.status(); err == nil && answer.Status.Handles == 0 {
-			return false
+		switch answer, err := h.view.Load().relay.status(); {
+		case err != nil || answer.Status.Attached && answer.Status.Handles > 0:
+			use = launch.InUse
+		case answer.Status.Attached:
+			return launch.Unused
+		default:
+			use = launch.Dismissed
 		}
 		time.Sleep(interval)
 	}
-	return true
+	return use
 }
 
 func (l *launcher) Uploads() string {

@@ -68,7 +68,7 @@ func (l *launcher) seeOff(list func() []proc.Process, kill func()) {
 	}}
 	l.occupy(func() {
 		if !farewell.Wait() && !holdsNothing {
-			l.Log.Error(keep.CutShortText)
+			l.Log.Error(supervise.CutShortText)
 			h.Update(func() { h.daemon.cutShort = true })
 		}
 		kill()

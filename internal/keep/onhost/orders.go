@@ -62,6 +62,8 @@ type bulletin struct {
 	SavesAtExit bool `json:"savesAtExit,omitempty"`
 	// Established comes with a hand-over, and says that the mount has served.
 	Established bool `json:"established,omitempty"`
+	// TakesRealPath answers orderCheck, from a binary that can run a command line without a placeholder.
+	TakesRealPath bool `json:"takesRealPath,omitempty"`
 	// PID is the successor's.
 	PID   int    `json:"pid,omitempty"`
 	Error string `json:"error,omitempty"`

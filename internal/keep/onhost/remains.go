@@ -92,7 +92,7 @@ func (r record) seeOffDaemon(log *slog.Logger, out io.Writer, deadline supervise
 	}
 	farewell := supervise.Farewell{SavesAtExit: true, Server: r.Server, Processes: orphans.List, Deadline: func() supervise.Instant { return deadline }}
 	if !farewell.Wait() {
-		log.Error(keep.CutShortText)
+		log.Error(supervise.CutShortText)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), helperPatience)
 	defer cancel()

@@ -107,18 +107,25 @@ func (h *holder) vet(hand handover, fds []int) error {
 	if err := errors.Join(err, errorFrom(verdict.Error)); err != nil {
 		return fmt.Errorf("the new binary cannot take over: %w", err)
 	}
+	// It would run the daemon on top of the kept mount.
+	if !verdict.TakesRealPath && launch.CheckArgs(convert[string](hand.Daemon.Args)) != nil {
+		return fmt.Errorf("the new binary is of a release that needs %s in the daemon's command line", launch.Placeholder)
+	}
 	return nil
 }
 
 // quiesce holds new requests back, and refuses to go on if ending the daemon would lose a write.
-func (h *holder) quiesce() (err error) {
+func (h *holder) quiesce() error {
 	var run *relayRun
 	var supervisor *keep.Supervisor
 	h.Update(func() { h.upgrading, run, supervisor = true, h.relay, h.supervisor })
-	if files := supervisor.Quiesce(context.Background()); files != "" {
-		return fmt.Errorf("the writes to %s are unprotected, and restarting the daemon would lose them: try again once they are closed", files)
-	}
-	if _, err = run.status(); err == nil && h.holds(func() bool { return run != h.relay || h.closing }) {
+	files := supervisor.Quiesce(context.Background())
+	// Unlike a pod that is being deleted, an upgrade can wait for a relay that answers.
+	answer, err := run.status()
+	switch files = cmp.Or(files, keep.DescribeUnprotected(answer.Status)); {
+	case files != "":
+		err = fmt.Errorf("the writes to %s are unprotected, and restarting the daemon would lose them: try again once they are closed", files)
+	case err == nil && h.holds(func() bool { return run != h.relay || h.closing }):
 		err = errors.New("the relay died or the mount ended meanwhile")
 	}
 	if err != nil && run != nil {

@@ -22,6 +22,9 @@ const (
 	restIdleLimit = 15 * time.Second
 )
 
+// CutShortText tells of a daemon that was killed at its deadline.
+const CutShortText = "the daemon was still busy when its time was up, and had to be killed, perhaps while it was saving"
+
 // Farewell is the wait for a daemon whose mount has ended, as far as the daemon can tell.
 //
 // One that saves at its exit may be rewriting an archive, which any signal could leave in pieces,
