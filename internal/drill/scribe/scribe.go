@@ -76,14 +76,14 @@ func (s Scribe) write(ctx context.Context, a wire.Assignment) (wire.Nothing, err
 		r.Pod, r.Node = os.Getenv(wire.EnvPod), os.Getenv(wire.EnvNode)
 		return output.Encode(r)
 	}
-	foreign, pens := s.foreign(), s.pens(a.Folder, id)
+	foreign, methods := s.foreign(), s.methods(a.Folder, id)
 	for seq := uint64(1); ctx.Err() == nil; seq++ {
-		at := int(seq-1) % len(pens)
-		p, op := pens[at], oracle.Op{Seq: seq, Method: pens[at].method}
+		at := int(seq-1) % len(methods)
+		m, op := methods[at], oracle.Op{Seq: seq, Method: methods[at].name}
 		var failure error
 		err := s.alone(func() {
 			op.Began = time.Now()
-			failure = p.put(record(id, seq))
+			failure = m.put(record(id, seq))
 			op.Took = time.Since(op.Began)
 		})
 		report := wire.Report{Op: &op}
@@ -91,12 +91,12 @@ func (s Scribe) write(ctx context.Context, a wire.Assignment) (wire.Nothing, err
 		case err != nil:
 			return wire.Nothing{}, err
 		case failure == nil:
-		case !p.tried && len(pens) > 1 && isUnsupported(failure):
-			pens, report = slices.Delete(pens, at, at+1), wire.Report{Unsupported: p.method}
+		case !m.tried && len(methods) > 1 && isUnsupported(failure):
+			methods, report = slices.Delete(methods, at, at+1), wire.Report{Unsupported: m.name}
 		default:
 			op.Error = failure.Error()
 		}
-		if p.tried = true; report.Op != nil {
+		if m.tried = true; report.Op != nil {
 			report.Foreign, foreign = foreign, ""
 		}
 		if err := say(report); err != nil {
@@ -133,16 +133,16 @@ func (s Scribe) foreign() string {
 	}
 }
 
-// pens returns a reader if the volume cannot be written to and has a file, and otherwise the four writers.
-func (s Scribe) pens(folder wire.Folder, id string) []*pen {
+// methods returns a reader if the volume cannot be written to and has a file, and otherwise the four writers.
+func (s Scribe) methods(folder wire.Folder, id string) []*method {
 	dir := s.path(folder)
 	if err := makeFolder(dir); errors.Is(err, unix.EROFS) || errors.Is(err, unix.EACCES) || isUnsupported(err) {
-		if p := reader(s.Volume); p != nil {
-			return []*pen{p}
+		if m := reader(s.Volume); m != nil {
+			return []*method{m}
 		}
 	}
 	base := filepath.Join(dir, id)
-	return []*pen{writer(base + ".write"), appender(base + ".append"), renamer(base), mapper(base + ".mmap")}
+	return []*method{writer(base + ".write"), appender(base + ".append"), renamer(base), mapper(base + ".mmap")}
 }
 
 func isUnsupported(err error) bool {

@@ -17,11 +17,11 @@ import (
 	"github.com/belay-storage/belay/internal/drill/oracle"
 )
 
-// pen is one way to make a record durable.
-type pen struct {
-	method oracle.Method
-	put    func(record []byte) error
-	tried  bool
+// method is one way to make a record durable.
+type method struct {
+	name  oracle.Method
+	put   func(record []byte) error
+	tried bool
 }
 
 func retry(call func() error) error {
@@ -87,9 +87,9 @@ func kept(path string, flags int) func() (*os.File, error) {
 	}
 }
 
-func writer(path string) *pen {
+func writer(path string) *method {
 	get, end := kept(path, unix.O_WRONLY), int64(0)
-	return &pen{method: oracle.Write, put: func(record []byte) error {
+	return &method{name: oracle.Write, put: func(record []byte) error {
 		file, err := get()
 		if err != nil {
 			return err
@@ -102,9 +102,9 @@ func writer(path string) *pen {
 	}}
 }
 
-func appender(path string) *pen {
+func appender(path string) *method {
 	get := kept(path, unix.O_WRONLY|unix.O_APPEND)
-	return &pen{method: oracle.Append, put: func(record []byte) error {
+	return &method{name: oracle.Append, put: func(record []byte) error {
 		file, err := get()
 		if err != nil {
 			return err
@@ -124,10 +124,10 @@ const (
 )
 
 // renamer replaces a file with a longer one, as editors and configuration stores do.
-func renamer(base string) *pen {
+func renamer(base string) *method {
 	var content []byte
 	part := 0
-	return &pen{method: oracle.Rename, put: func(record []byte) error {
+	return &method{name: oracle.Rename, put: func(record []byte) error {
 		if len(content) == renamedSize {
 			content, part = nil, part+1
 		}
@@ -149,12 +149,12 @@ func renamer(base string) *pen {
 	}}
 }
 
-func mapper(path string) *pen {
+func mapper(path string) *method {
 	get, size := kept(path, unix.O_RDWR), os.Getpagesize()
 	var page []byte
 	var used int
 	var end int64
-	return &pen{method: oracle.Mmap, put: func(record []byte) error {
+	return &method{name: oracle.Mmap, put: func(record []byte) error {
 		file, err := get()
 		if err != nil {
 			return err
@@ -198,7 +198,7 @@ func fresh(file *os.File, limit int64) ([]byte, error) {
 }
 
 // reader rereads the start of the first file in a folder, or is nil if there is none.
-func reader(dir string) *pen {
+func reader(dir string) *method {
 	const start = 4096
 	entries, _ := os.ReadDir(dir) // Then the writers will report what is wrong.
 	for _, entry := range entries {
@@ -210,7 +210,7 @@ func reader(dir string) *pen {
 			continue
 		}
 		var first []byte
-		return &pen{method: oracle.Read, put: func([]byte) error {
+		return &method{name: oracle.Read, put: func([]byte) error {
 			content, err := fresh(file, start)
 			switch {
 			case err != nil:
