@@ -20,19 +20,9 @@ const csiPlugin = "kubernetes.io~csi"
 type mountTable map[string]*mountinfo.Info
 
 func newMountTable(all []*mountinfo.Info) mountTable {
-	// A mount that was put beneath another is listed after it, so order says nothing.
-	type place struct {
-		id   int
-		path string
-	}
-	covered, table := map[place]bool{}, mountTable{}
-	for _, m := range all {
-		covered[place{m.Parent, m.Mountpoint}] = true
-	}
-	for _, m := range all {
-		if !covered[place{m.ID, m.Mountpoint}] {
-			table[m.Mountpoint] = m
-		}
+	table := mountTable{}
+	for path, stack := range mount.Stacks(all) {
+		table[path] = stack[0]
 	}
 	return table
 }

@@ -18,22 +18,6 @@ func indexMounts(all []*mountinfo.Info) mountIndex {
 	return index
 }
 
-// top returns the mount at a path that no other there covers.
-func (t mountIndex) top(path string) (top *mountinfo.Info) {
-	covered := map[int]bool{}
-	for _, info := range t {
-		if info.Mountpoint == path {
-			covered[info.Parent] = true
-		}
-	}
-	for _, info := range t {
-		if info.Mountpoint == path && (!covered[info.ID] || info.Parent == info.ID) && (top == nil || info.ID > top.ID) {
-			top = info
-		}
-	}
-	return top
-}
-
 // twin returns the path of a mount outside scope that may be unmounted along with m, or "".
 func (t mountIndex) twin(m *mountinfo.Info, scope string) string {
 	for field := range strings.FieldsSeq(t[m.Parent].Optional) {

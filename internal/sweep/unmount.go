@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/linux/mount"
@@ -103,7 +104,7 @@ func (u Unmounter) clear(ctx context.Context, dir, scope string) (map[string]err
 		if err != nil {
 			return nil, err
 		}
-		table, paths, count := indexMounts(all), map[string]bool{}, 0
+		table, stacks, paths, count := indexMounts(all), mount.Stacks(all), map[string]bool{}, 0
 		for _, info := range all {
 			if within(info.Mountpoint, dir) {
 				paths[info.Mountpoint] = true
@@ -122,7 +123,7 @@ func (u Unmounter) clear(ctx context.Context, dir, scope string) (map[string]err
 		before = count
 		for _, path := range slices.Backward(slices.Sorted(maps.Keys(paths))) {
 			if !errors.Is(failures[path], errNoAnswer) {
-				failures[path] = u.unmount(ctx, table, path, dir, scope)
+				failures[path] = u.unmount(ctx, table, stacks, path, dir, scope)
 			}
 		}
 	}
@@ -130,12 +131,15 @@ func (u Unmounter) clear(ctx context.Context, dir, scope string) (map[string]err
 
 // unmount takes care of propagation: a mount on a shared bind mount goes together with its twin
 // on the source, which may be a disk of the node or another pod's volume.
-func (u Unmounter) unmount(ctx context.Context, table mountIndex, path, dir, scope string) error {
-	top := table.top(path)
+func (u Unmounter) unmount(ctx context.Context, table mountIndex, stacks map[string][]*mountinfo.Info, path, dir, scope string) error {
+	if len(stacks[path]) == 0 {
+		return errors.New("a mount on a folder above hides it")
+	}
+	top := stacks[path][0]
 	if parent := table[top.Parent]; parent != nil && within(parent.Mountpoint, dir) {
 		switch twin := table.twin(top, scope); {
 		case twin == "":
-		case parent.Mountpoint != path && table.top(parent.Mountpoint) == parent:
+		case parent.Mountpoint != path && slices.Index(stacks[parent.Mountpoint], parent) == 0:
 			if err := u.ask(ctx, opIsolate, parent.Mountpoint); err != nil {
 				return err
 			}

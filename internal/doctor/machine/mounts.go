@@ -80,10 +80,8 @@ func (m Machine) fuseMounts(ctx context.Context) doctor.Findings {
 	}
 	var paths [][]byte
 	for _, entry := range table {
-		if fusemount.IsFUSE(entry.Type) {
-			if top, _ := table.Top(entry.Path); top.ID == entry.ID {
-				paths = append(paths, []byte(entry.Path))
-			}
+		if fusemount.IsFUSE(entry.Type) && !entry.Covered {
+			paths = append(paths, []byte(entry.Path))
 		}
 	}
 	if len(paths) == 0 {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
@@ -32,16 +31,15 @@ func (id Identity) Resembles(other Identity) bool {
 	return id == other
 }
 
-// At lists the mounts at a canonical path, the visible one first.
+// At lists the mounts that a canonical path leads to, the visible one first. It leaves out
+// those that a mount on a folder above hides.
 func At(mountpoint string) ([]Identity, error) {
-	mounts, err := mount.Infos(func(info *mountinfo.Info) (bool, bool) {
-		return info.Mountpoint != mountpoint, false
-	})
+	mounts, err := mount.Infos(nil)
 	if err != nil {
 		return nil, err
 	}
 	var stack []Identity
-	for _, info := range slices.Backward(mounts) {
+	for _, info := range mount.Stacks(mounts)[mountpoint] {
 		device := unix.Mkdev(uint32(info.Major), uint32(info.Minor))
 		stack = append(stack, Identity{ID: info.ID, Device: device, Type: info.FSType})
 	}

@@ -28,6 +28,8 @@ type Mount struct {
 	Root string
 	// Stopped says that the file system takes no writes through any mount.
 	Stopped bool
+	// Covered says that Path does not lead to it, because of another mount there or on a folder above.
+	Covered bool
 }
 
 // Table lists mounts, each after any that it covers.
@@ -75,23 +77,20 @@ func readFrom(path string) (Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A mount that was put beneath another is listed after it.
-	byID := make(map[int]*mountinfo.Info, len(infos))
-	for _, info := range infos {
-		byID[info.ID] = info
-	}
+	stacks := Stacks(infos)
 	height := func(info *mountinfo.Info) int {
-		covered := 0
-		for below := byID[info.Parent]; below != nil && below.Mountpoint == info.Mountpoint && covered < len(infos); below = byID[below.Parent] {
-			covered++
+		stack := stacks[info.Mountpoint]
+		if depth := slices.Index(stack, info); depth >= 0 {
+			return len(stack) - 1 - depth
 		}
-		return covered
+		return 0
 	}
 	slices.SortStableFunc(infos, func(a, b *mountinfo.Info) int { return height(a) - height(b) })
 	table := make(Table, len(infos))
 	for i, info := range infos {
 		table[i] = Mount{
 			ID: info.ID, Path: info.Mountpoint, Source: info.Source, Type: info.FSType, Root: info.Root,
+			Covered:  slices.Index(stacks[info.Mountpoint], info) != 0,
 			Device:   unix.Mkdev(uint32(info.Major), uint32(info.Minor)),
 			ReadOnly: slices.Contains(strings.Split(info.Options+","+info.VFSOptions, ","), "ro"),
 			Stopped: slices.ContainsFunc(strings.Split(info.VFSOptions, ","), func(option string) bool {
@@ -104,8 +103,8 @@ func readFrom(path string) (Table, error) {
 
 // Top returns the mount that is visible at a canonical path.
 func (t Table) Top(path string) (Mount, bool) {
-	for _, mount := range slices.Backward(t) {
-		if mount.Path == path {
+	for _, mount := range t {
+		if mount.Path == path && !mount.Covered {
 			return mount, true
 		}
 	}

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/linux/mount"
@@ -66,6 +68,55 @@ func TestTopIsTheVisibleMountWhateverItsAge(t *testing.T) {
 	slideBeneath(t, folder(t, "newer"), target)
 	if got := top(t, target).Source; got != "older" {
 		t.Fatalf("the top mount is %q", got)
+	}
+}
+
+func TestAMountBelowACoveredFolderIsNotOnTop(t *testing.T) {
+	outer := folder(t, "")
+	inner := filepath.Join(outer, "inner")
+	mountAt := func(source, path string) {
+		harness.Check(t, errors.Join(os.MkdirAll(path, 0o755), unix.Mount(source, path, "tmpfs", 0, "")))
+	}
+	// The oldest mount ends up on top, so neither age nor order gives the answer.
+	moved := folder(t, "moved")
+	mountAt("hidden", inner)
+	mountAt("hidden too", inner)
+	mountAt("cover", outer)
+	if got := top(t, inner); got != (mount.Mount{}) {
+		t.Fatalf("the path leads to no mount, and the top one is %+v", got)
+	}
+	harness.Check(t, errors.Join(os.Mkdir(inner, 0o755), unix.Mount(moved, inner, "", unix.MS_MOVE, "")))
+	if got := top(t, inner).Source; got != "moved" {
+		t.Fatalf("the top mount is %q", got)
+	}
+	harness.Check(t, mount.Detach(outer))
+	if got := top(t, inner).Source; got != "hidden too" {
+		t.Fatalf("without the cover, the top mount is %q", got)
+	}
+}
+
+func TestStacksOfUnusualTables(t *testing.T) {
+	at := func(id, parent int, path string) *mountinfo.Info {
+		return &mountinfo.Info{ID: id, Parent: parent, Mountpoint: path}
+	}
+	for name, c := range map[string]struct {
+		table []*mountinfo.Info
+		want  []int
+	}{
+		"a stack in any order":       {[]*mountinfo.Info{at(3, 9, "/a/b"), at(1, 0, "/"), at(2, 3, "/a/b"), at(9, 1, "/a/b")}, []int{2, 3, 9}},
+		"a root that is its parent":  {[]*mountinfo.Info{at(1, 1, "/"), at(2, 1, "/a/b")}, []int{2}},
+		"a chroot into a folder":     {[]*mountinfo.Info{at(2, 1, "/a"), at(3, 2, "/a/b"), at(4, 1, "/a/b")}, []int{3}},
+		"a mount on the root":        {[]*mountinfo.Info{at(1, 0, "/"), at(2, 1, "/a/b"), at(3, 1, "/"), at(4, 3, "/a/b")}, []int{2}},
+		"a name with the same start": {[]*mountinfo.Info{at(1, 0, "/"), at(2, 1, "/a/b"), at(3, 1, "/a/bc"), at(4, 1, "/ab")}, []int{2}},
+		"a parent that is covered":   {[]*mountinfo.Info{at(1, 0, "/"), at(2, 1, "/a"), at(3, 2, "/a/b"), at(4, 2, "/a")}, nil},
+	} {
+		var got []int
+		for _, info := range mount.Stacks(c.table)["/a/b"] {
+			got = append(got, info.ID)
+		}
+		if !slices.Equal(got, c.want) {
+			t.Errorf("%s: got the mounts %v, want %v", name, got, c.want)
+		}
 	}
 }
 
