@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/kind/testbed"
 	"github.com/belay-storage/belay/internal/kube"
 	"github.com/belay-storage/belay/internal/node"
 	"github.com/belay-storage/belay/internal/pool"
@@ -93,7 +94,9 @@ func (o *nodeOptions) run(ctx context.Context, log *slog.Logger) error {
 			StandBy: []string{"belay", "serve", standByCommand},
 			Measure: []string{"belay", "serve", measureCommand},
 			List:    []string{"belay", "serve", listCommand},
-			Dummyfs: []string{"belay", "dummyfs"},
+		},
+		Unkept: func(changed func()) node.Filesystem {
+			return &testbed.Child{Command: []string{"belay", "dummyfs"}, Changed: changed}
 		},
 	})
 	if err != nil {

@@ -145,8 +145,8 @@ func (n *Node) reportSevered(e *entry, atRisk string) {
 		message += " Recent writes to " + atRisk + " may be lost."
 	}
 	switch r := e.record; {
-	case r.Recovery == volume.None:
-		message += " With recovery: none it stays dead: delete the pods that use it."
+	case r.staysDead():
+		message += " " + staysDeadAdvice
 	case r.Secret != "":
 		message += " It is mounted again once the controller has delivered the Secret " + r.Secret + "."
 	default:

@@ -61,6 +61,8 @@ type Config struct {
 	Commands           Commands
 	Log                *slog.Logger
 	Cluster            Cluster
+	// Unkept makes the file system of a testbed volume that asks not to be kept. That calls changed when its Status has.
+	Unkept func(changed func()) Filesystem
 }
 
 // Cluster is what a node asks of its cluster, and tells it. Each answer comes from a live read.
@@ -78,9 +80,8 @@ type Cluster interface {
 
 // Commands are the command lines with which this program does its side jobs.
 type Commands struct {
-	// StandBy runs inpod.RunStandBy, Dummyfs the dummy daemon, Measure mount.WriteUsage
-	// and List mount.WriteBroken.
-	StandBy, Dummyfs, Measure, List []string
+	// StandBy runs inpod.RunStandBy, Measure mount.WriteUsage and List mount.WriteBroken.
+	StandBy, Measure, List []string
 }
 
 // Node holds the volumes of this machine.
@@ -104,8 +105,8 @@ type Node struct {
 	withdrawn map[volume.Key]bool
 }
 
-// filesystem is what a FUSE volume's mounts are mounts of.
-type filesystem interface {
+// Filesystem is what a FUSE volume's mounts are mounts of.
+type Filesystem interface {
 	// Recover returns once Status knows whether the last plugin's mount is alive.
 	Recover(ctx context.Context) error
 	AwaitDaemon(ctx context.Context, delivery bool) error
@@ -139,7 +140,7 @@ type entry struct {
 
 // backing is a volume's file system, and the goroutine that tends it.
 type backing struct {
-	filesystem
+	Filesystem
 	kept bool
 	// recovered is closed once Recover has returned.
 	recovered chan struct{}
@@ -201,7 +202,7 @@ func (n *Node) lockAt(ctx context.Context, id volume.ID, paths ...*string) (*ent
 
 // open gives a locked entry a file system, and starts to tend it.
 func (n *Node) open(e *entry, recovery volume.Recovery) error {
-	b := &backing{kept: recovery == volume.Survive, recovered: make(chan struct{}), changed: make(chan struct{}, 1)}
+	b := &backing{kept: isKept(recovery), recovered: make(chan struct{}), changed: make(chan struct{}, 1)}
 	if b.kept {
 		kept, err := fuse.Keep(inpod.HolderConfig{
 			Folder: n.StateDir.Folder(e.key), Log: n.Log.With("key", e.key), StandBy: n.Commands.StandBy, Changed: b.wake,
@@ -209,9 +210,9 @@ func (n *Node) open(e *entry, recovery volume.Recovery) error {
 		if err != nil {
 			return err
 		}
-		b.filesystem = kept
+		b.Filesystem = kept
 	} else {
-		b.filesystem = &fuse.Child{Command: n.Commands.Dummyfs, Changed: b.wake}
+		b.Filesystem = n.Unkept(b.wake)
 	}
 	var ctx context.Context
 	ctx, b.stop = context.WithCancel(n.ctx)

@@ -134,7 +134,7 @@ func (n *Node) requireStaged(ctx context.Context, e *entry, spec Spec) (scene, e
 	case found == nothing:
 		return scene{}, volume.Errorf(volume.Refused, "nothing is mounted at the volume's staging path, %s: "+
 			"delete the pods that use it on this node, and kubelet stages it again", spec.Staging)
-	case spec.Recovery != volume.None:
+	case !spec.staysDead():
 		return scene{}, volume.Errorf(volume.Refused, "the volume's mount is dead, and the node has no record to make it again from: "+
 			"delete the pods that use it on this node")
 	case len(s.paths(spec.Staging, dead)) > 0:

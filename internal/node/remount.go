@@ -11,7 +11,6 @@ import (
 	"github.com/belay-storage/belay/internal/kind"
 	"github.com/belay-storage/belay/internal/kind/fuse"
 	"github.com/belay-storage/belay/internal/linux/mount"
-	"github.com/belay-storage/belay/internal/volume"
 )
 
 // severed says that a staged volume has mounts, and that all are dead.
@@ -22,7 +21,7 @@ func severed(r record, s scene) bool {
 // needsRemount says whether the node should mount a volume again of its own accord. After a
 // restart of the machine it never does: the volume may be another node's by now.
 func needsRemount(r record, s scene, boot string) bool {
-	return r.Recovery != volume.None && r.Boot == boot && (severed(r, s) || r.Phase == remounting)
+	return !r.staysDead() && r.Boot == boot && (severed(r, s) || r.Phase == remounting)
 }
 
 // tend reports on a volume's file system and replaces it when it is lost, until ctx ends.

@@ -50,7 +50,7 @@ func (n *Node) Stage(ctx context.Context, spec Spec, secret fuse.Secret) error {
 			"delete the pods that use it on this node", report.Enumerate(elsewhere))
 	case len(s.paths(spec.Staging, dead, alive)) == 0:
 		return n.stageAnew(ctx, e, next, secret)
-	case spec.Recovery == volume.None:
+	case spec.staysDead():
 		return errDeadForGood
 	}
 	if err := n.save(e, next.in(remounting)); err != nil {
@@ -58,9 +58,6 @@ func (n *Node) Stage(ctx context.Context, spec Spec, secret fuse.Secret) error {
 	}
 	return n.remount(ctx, e, secret)
 }
-
-var errDeadForGood = volume.Errorf(volume.Refused,
-	"the volume's daemon has died, and with recovery: none its mount stays dead: delete the pods that use it on this node")
 
 // adopt gives a locked entry the file system that kubelet describes, and looks at the volume.
 func (n *Node) adopt(ctx context.Context, e *entry, spec Spec) (scene, error) {
@@ -72,7 +69,7 @@ func (n *Node) adopt(ctx context.Context, e *entry, spec Spec) (scene, error) {
 		(old.Staging != spec.Staging || old.Restrictions != spec.Restrictions || old.Recovery != spec.Recovery || old.Raw != spec.Raw) {
 		return scene{}, volume.Errorf(volume.Conflict, "the volume is staged at %s with other options, which hold until its pods have left this node", old.Staging)
 	}
-	if e.backing != nil && e.backing.kept != (spec.Recovery == volume.Survive) {
+	if e.backing != nil && e.backing.kept != isKept(spec.Recovery) {
 		if s.status.Device != 0 {
 			return scene{}, volume.Errorf(volume.Conflict, "the volume is staged with another recovery mode, which holds until its pods have left this node")
 		}

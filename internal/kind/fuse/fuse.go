@@ -1,7 +1,4 @@
-// Package fuse makes the file system of a FUSE volume, in one of two ways.
-//
-// Kept has the daemon in a mount pod, and outlives the node plugin. Child is the testbed's:
-// the daemon is the plugin's own child, as in most drivers, and dies with it.
+// Package fuse makes the file system of a FUSE volume. Its daemon is in a mount pod, and outlives the node plugin.
 package fuse
 
 import (
@@ -35,8 +32,8 @@ type Leftovers struct {
 	Files  []string
 }
 
-// mount returns the descriptor of /dev/fuse and the mount's device number.
-func (s Site) mount(subtype string, options fusemount.Options) (fd int, device uint64, err error) {
+// Mount returns the descriptor of /dev/fuse and the mount's device number.
+func (s Site) Mount(subtype string, options fusemount.Options) (fd int, device uint64, err error) {
 	options.Source, options.Subtype = s.Key.Source(), subtype
 	options.Flags |= s.Restrictions.Flags()
 	if fd, err = fusemount.MountAsRoot(s.Path, options); err != nil {

@@ -42,7 +42,7 @@ func (k *Kept) AwaitDaemon(ctx context.Context, delivery bool) error {
 
 // Mount returns once a daemon serves the site. After an error, whatever it has mounted is dead.
 func (k *Kept) Mount(site Site, secret Secret) error {
-	return k.Start(secret, func(options fusemount.Options) (int, uint64, error) { return site.mount(keptSubtype, options) })
+	return k.Start(secret, func(options fusemount.Options) (int, uint64, error) { return site.Mount(keptSubtype, options) })
 }
 
 // AtRisk names the files whose writes were not durable when the last relay died.

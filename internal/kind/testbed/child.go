@@ -1,4 +1,6 @@
-package fuse
+// Package testbed is the file system of the testbed's volumes with `recovery: none` or `remount`.
+// The dummy daemon is the node plugin's own child, as in most drivers, and dies with it.
+package testbed
 
 import (
 	"context"
@@ -11,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/daemons"
+	"github.com/belay-storage/belay/internal/kind/fuse"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 )
 
@@ -43,12 +46,12 @@ func (*Child) AtRisk() string { return "" }
 func (*Child) TakeLoss() string { return "" }
 
 // Claim has no cache to claim.
-func (*Child) Claim(context.Context, string) (Leftovers, error) { return Leftovers{}, nil }
+func (*Child) Claim(context.Context, string) (fuse.Leftovers, error) { return fuse.Leftovers{}, nil }
 
 // Mount starts the daemon with the only descriptor of the mount.
-func (c *Child) Mount(site Site, _ Secret) error {
+func (c *Child) Mount(site fuse.Site, _ fuse.Secret) error {
 	options := fusemount.Options{Flags: unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV, AllowOther: true, DefaultPermissions: true}
-	fd, device, err := site.mount(string(daemons.Dummyfs), options)
+	fd, device, err := site.Mount(string(daemons.Dummyfs), options)
 	if err != nil {
 		return err
 	}
@@ -75,16 +78,16 @@ func (c *Child) Mount(site Site, _ Secret) error {
 }
 
 // Status says whether the daemon runs.
-func (c *Child) Status() Status {
+func (c *Child) Status() fuse.Status {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return Status{Device: c.device, Serving: c.device != 0}
+	return fuse.Status{Device: c.device, Serving: c.device != 0}
 }
 
 // End kills the daemon, which holds nothing.
-func (c *Child) End(context.Context) (Leftovers, error) {
+func (c *Child) End(context.Context) (fuse.Leftovers, error) {
 	c.Close()
-	return Leftovers{}, nil
+	return fuse.Leftovers{}, nil
 }
 
 // Close kills the daemon.
