@@ -68,6 +68,14 @@ linters:
             - github.com/belay-storage/belay/internal/keep
             - github.com/belay-storage/belay/internal/linux
             - github.com/belay-storage/belay/internal/report
+        starting:
+          files: ["**/internal/background/**", "**/internal/fstab/**", "!$test"]
+          list-mode: strict
+          allow:
+            - $gostd
+            - golang.org/x/sys/unix
+            - github.com/spf13/pflag
+            - github.com/belay-storage/belay/internal/linux
         sidecar:
           files: ["**/internal/sidecar/**", "!$test"]
           list-mode: lax

@@ -11,6 +11,9 @@ write_deb() {
 
 	install -D "$(binary "linux/$1")" "$root/usr/bin/belay"
 	ln -s belay "$root/usr/bin/kubectl-belay"
+	mkdir "$root/usr/sbin"
+	ln -s ../bin/belay "$root/usr/sbin/mount.belay"
+	ln -s ../bin/belay "$root/usr/sbin/umount.belay"
 	sed -e 's,/usr/local/bin/,/usr/bin/,' -e '/^#  *cp /d' examples/belay-mount@.service | put "$root/usr/lib/systemd/system/belay-mount@.service"
 	mkdir -p "$root/etc/belay"
 	"$(binary "$NATIVE")" completion bash | put "$root/usr/share/bash-completion/completions/belay"

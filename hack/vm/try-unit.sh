@@ -24,8 +24,8 @@ cp examples/belay-mount@.service /etc/systemd/system/
 mkdir -p /mnt/kept /etc/belay /srv/store
 echo 'DAEMON=belay dummyfs --backing /srv/store {}' >/etc/belay/mnt-kept.env
 systemctl enable --now $unit
-await "the mount" serves
-ok "the service mounts"
+serves || fail "the service has started, and the mount does not serve"
+ok "the service has started once the mount serves"
 
 exec 3>/mnt/kept/file
 echo one >&3

@@ -14,20 +14,36 @@ import (
 )
 
 func newMountCommand() *cobra.Command {
+	var inBackground bool
+	cmd := mountCommand(func(cmd *cobra.Command, config onhost.Config) error {
+		if inBackground {
+			return mountInBackground(config, cmd.ErrOrStderr())
+		}
+		return mountInForeground(config, cmd.ErrOrStderr())
+	})
+	cmd.Flags().BoolVar(&inBackground, "background", false, "return once the mount works, and log to a file in the state folder")
+	return cmd
+}
+
+// mountCommand has the flags that describe a mount, which are also the options of an fstab line.
+func mountCommand(run func(*cobra.Command, onhost.Config) error) *cobra.Command {
 	var config onhost.Config
 	settings := &config.Settings
 	memory, spill := byteSize(64<<20), byteSize(relay.MaxSpill)
 	cmd := &cobra.Command{
 		Use:   "mount [flags] MOUNTPOINT -- DAEMON ARG...",
 		Short: "Mount a FUSE daemon and keep the mount alive",
-		Long: `Run a FUSE daemon and keep its mount alive when it dies. Write {} where the
-daemon expects its mount point. The daemon needs no change, and may put itself in
-the background.
+		Long: `Run a FUSE daemon and keep its mount alive when it dies. Put this command in
+front of the one that mounts today. In that, {} may stand for the mount point.
+The daemon needs no change, and may put itself in the background.
 
 The command stays in the foreground and logs to standard error. SIGINT and SIGTERM
-unmount, once the daemon has stored what it holds.`,
-		Example: `  belay mount /mnt/s3 -- rclone mount remote: {}
-  belay mount --give-up 5m ~/server -- sshfs me@server:/home/me {}
+unmount, once the daemon has stored what it holds. With --background it returns
+once the mount works, or fails with the daemon's error.
+
+In /etc/fstab, change a type such as fuse.sshfs to belay.sshfs.`,
+		Example: `  belay mount /mnt/s3 -- rclone mount remote: /mnt/s3
+  belay mount --background --give-up 5m ~/server -- sshfs me@server:/home/me {}
 
   # Also restart a daemon that leaves a request unanswered for a minute
   belay mount --hang-timeout 1m /mnt/bucket -- s3fs bucket {}`,
@@ -40,10 +56,10 @@ unmount, once the daemon has stored what it holds.`,
 			}
 			return cmp.Or(requirePositive("give-up", settings.GiveUp), requirePositive("start-timeout", settings.StartTimeout))
 		},
-		RunE: func(_ *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
 			config.Mountpoint, config.Daemon = args[0], args[1:]
 			settings.Journal = relay.Limits{Memory: int64(memory), Spill: int64(spill)}
-			return onhost.Mount(config)
+			return run(cmd, config)
 		},
 	}
 	flags := cmd.Flags()

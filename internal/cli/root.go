@@ -95,8 +95,8 @@ and dead nodes, and predicts losses from manifests.`,
 		Example: `  # See a plain mount and a kept one lose their daemons
   belay demo
 
-  # Keep an rclone mount; {} stands for the daemon's mount point
-  belay mount /mnt/s3 -- rclone mount remote: {}
+  # Keep an rclone mount
+  belay mount --background /mnt/s3 -- rclone mount remote: /mnt/s3
 
   # Look at it, and end it
   belay status

@@ -4,12 +4,14 @@ package cli
 
 import (
 	"cmp"
+	"io"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/keep/onhost"
+	"github.com/belay-storage/belay/internal/linux/fusemount"
 )
 
 func newUnmountCommand() *cobra.Command {
@@ -32,12 +34,23 @@ killed is cleared.`,
 			return cmp.Or(cobra.ExactArgs(1)(cmd, args), requirePositive("timeout", timeout))
 		},
 		ValidArgsFunction: completeMountpoint(&client),
-		RunE: func(_ *cobra.Command, args []string) error {
-			return client.Unmount(args[0], force, timeout)
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return unmountAndPrune(client, args[0], force, timeout, cmd.ErrOrStderr())
 		},
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "unmount even if the mount is in use or its daemon is down")
 	cmd.Flags().DurationVar(&timeout, "timeout", keep.DefaultUnmountTimeout, "how long the daemon may take to store what it holds")
 	addStateDirFlag(cmd, &client.StateDir)
 	return cmd
+}
+
+// unmountAndPrune also removes the entry of a mount from an fstab line. The mount's own process
+// does that too, but it may have been killed.
+func unmountAndPrune(client onhost.Client, path string, force bool, timeout time.Duration, stderr io.Writer) error {
+	mountpoint, err := fusemount.Canonical(path)
+	if err != nil {
+		return err
+	}
+	defer warn(stderr, func() error { return unmountEntries().Prune(mountpoint) })
+	return client.Unmount(mountpoint, force, timeout)
 }

@@ -46,6 +46,8 @@ for arch in $(built linux); do
 	dpkg-deb --raw-extract "$deb" "$work/deb-$arch"
 	(cd "$work/deb-$arch" && md5sum --check --quiet DEBIAN/md5sums)
 	cmp "$dir/belay" "$work/deb-$arch/usr/bin/kubectl-belay"
+	cmp "$dir/belay" "$work/deb-$arch/usr/sbin/mount.belay"
+	cmp "$dir/belay" "$work/deb-$arch/usr/sbin/umount.belay"
 	expect "ExecStart=/usr/bin/belay mount" cat "$work/deb-$arch/usr/lib/systemd/system/belay-mount@.service"
 
 	step "The image for linux/$arch"

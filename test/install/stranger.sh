@@ -45,13 +45,20 @@ expect "belay v$VERSION " as_user 'belay version'
 expect "kubectl belay trash" as_user 'kubectl-belay trash --help'
 demo '/usr/bin/belay demo'
 
+step "A line of /etc/fstab"
+# shellcheck disable=SC2016 # for the script
+printf '#!/bin/sh\nexec belay dummyfs "$2"\n' >/usr/local/bin/dummy
+chmod +x /usr/local/bin/dummy
+echo 'none /mnt belay.dummy defaults 0 0' >/etc/fstab
+timeout 120 sh -ec 'mount -a; grep -q . /mnt/dummy-file.txt; grep -q helper=belay /run/mount/utab; umount /mnt'
+expect "No mount is kept" belay status
+
 step "A user's mount outlives the package's upgrade"
-as_user 'mkdir mnt && { belay mount mnt -- belay dummyfs {} >mount.log 2>&1 & }'
-as_user 'timeout 60 sh -c "until [ -f mnt/dummy-file.txt ]; do sleep 0.2; done"' || die "no mount: $(</home/stranger/mount.log)"
+as_user 'mkdir mnt && belay mount --background mnt -- belay dummyfs {}'
 expect "belay upgrade MOUNTPOINT" dpkg --install "$deb"
 as_user 'timeout 120 sh -ec "{ belay upgrade mnt; grep -q .; } <mnt/dummy-file.txt; belay unmount mnt"'
 apt-get -qq purge --autoremove belay >/dev/null
-for file in /usr/bin/{belay,kubectl-belay,fusermount3} /etc/belay /usr/share/doc/belay; do
+for file in /usr/bin/{belay,kubectl-belay,fusermount3} /usr/sbin/{,u}mount.belay /etc/belay /usr/share/doc/belay; do
 	[[ ! -e $file && ! -L $file ]] || die "purging the package left $file"
 done
 

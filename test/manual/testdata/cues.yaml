@@ -25,7 +25,7 @@ pages:
       - {at: go install, after: '"$GOBIN/belay" version'}
       - {at: trash restore, after: bound default block-data}
       - {at: make image, before: without_belay}
-      - {at: belay mount, after: eventually serving /mnt/s3; echo kept >/mnt/s3/file}
+      - {at: belay mount, after: serving /mnt/s3; echo kept >/mnt/s3/file}
       - {at: belay status, prints: /mnt/s3}
       - {at: belay unmount, after: grep -q kept /mnt/remote/file}
 
@@ -56,7 +56,7 @@ pages:
   docs/commands.md:
     start: rclone_remote
     cues:
-      - {at: belay mount, append: "&", after: eventually serving /mnt/s3}
+      - {at: belay mount, after: serving /mnt/s3}
 
   docs/drills.md:
     start: with_belay; kubectl label nodes --all belay.dev/drill-
