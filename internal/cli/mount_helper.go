@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -54,13 +56,20 @@ func helperStatus(name string, err error, stderr io.Writer) int {
 func unmountEntries() utab.Helper { return utab.Helper{Name: fstab.Type, Table: utab.Path} }
 
 // runMountHelper turns a line into a command line of `belay mount`, so that it has every flag and check of that.
-func runMountHelper(args []string, stderr io.Writer) error {
+// self is the path under which this program was run.
+func runMountHelper(self string, args []string, stderr io.Writer) error {
 	line, err := fstab.ParseMount(args)
 	if err != nil {
 		return helperUsage(err)
 	}
 	if os.Geteuid() != 0 {
 		return helperUsage(errors.New("only root can mount this line, because umount would not wait for another user's daemon: use `belay mount --background`"))
+	}
+	if err := fstab.PrepareProcess(); err != nil {
+		return err
+	}
+	if _, err := exec.LookPath(strings.TrimSuffix(self, mountHelper) + unmountHelper); err != nil {
+		return helperUsage(fmt.Errorf("umount would not wait for the daemon without %s: link that name to belay too, beside %s", unmountHelper, self))
 	}
 	// The mount is only a part of whatever service has run mount(8).
 	background.TakeSystemd()
@@ -69,9 +78,6 @@ func runMountHelper(args []string, stderr io.Writer) error {
 		return err
 	}
 	if line.Target, err = fusemount.Canonical(line.Target); err != nil {
-		return err
-	}
-	if err := fstab.PrepareProcess(); err != nil {
 		return err
 	}
 	cmd := mountCommand(func(_ *cobra.Command, config onhost.Config) error {

@@ -19,7 +19,7 @@ func runRole(args []string) (exit int, handled bool) {
 	}
 	switch name := filepath.Base(args[0]); name {
 	case mountHelper:
-		return helperStatus(name, runMountHelper(args[1:], os.Stderr), os.Stderr), true
+		return helperStatus(name, runMountHelper(args[0], args[1:], os.Stderr), os.Stderr), true
 	case unmountHelper:
 		return helperStatus(name, runUnmountHelper(args[1:], os.Stderr), os.Stderr), true
 	}

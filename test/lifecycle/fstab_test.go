@@ -278,4 +278,9 @@ func TestABadLineMountsNothing(t *testing.T) {
 	result, _ = m.mount(m.Dir)
 	wantFailure(t, result, 32, "umount would not wait")
 	m.wantEnded(t)
+
+	harness.Check(t, os.Remove("/sbin/umount.belay"))
+	result, _ = m.mount(m.Dir)
+	wantFailure(t, result, 1, "without umount.belay")
+	m.wantEnded(t)
 }
