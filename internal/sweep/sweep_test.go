@@ -28,8 +28,16 @@ const (
 
 func helper() harness.Helper { return harness.Helper{Name: "sweep", Run: sweep.Serve} }
 
+// hungHelper is one whose file system never answers.
+func hungHelper() harness.Helper {
+	return harness.Helper{Name: "hung", Run: func([]string) error {
+		time.Sleep(time.Hour)
+		return nil
+	}}
+}
+
 func TestMain(m *testing.M) {
-	os.Exit(harness.Isolate(harness.Config{NoBinary: true, Helpers: []harness.Helper{helper()}}, m.Run))
+	os.Exit(harness.Isolate(harness.Config{NoBinary: true, Helpers: []harness.Helper{helper(), hungHelper()}}, m.Run))
 }
 
 // node is a kubelet's folder, and beside it on the same disk a volume that must never change.
@@ -202,14 +210,20 @@ func TestHungAndSeveredMountsAreUnmountedWithoutAQuestion(t *testing.T) {
 	n.has("pods", living)
 }
 
-func TestMountBehindAHungOneHoldsNothingElseUp(t *testing.T) {
+func TestMountBehindAHungOneIsUnmountedAfterIt(t *testing.T) {
 	n := newNode(t)
-	n.patience = 3 * time.Second
 	const below = orphan + "/volumes/kubernetes.io~nfs/pv"
 	n.bind(n.data, below+"/inner")
 	n.fuse(below)
-	left := n.orphans().Apply(n.Context(), sweep.Unmounter{Helper: helper().Argv(), Patience: n.patience})
-	if !slices.Contains(left, sweep.Left{Path: n.at(below + "/inner"), Why: "it is still mounted: its file system does not answer"}) {
+	n.apply(n.orphans())
+	n.has("pods", living)
+}
+
+func TestUnmountThatHangsHoldsNothingElseUp(t *testing.T) {
+	n := newNode(t)
+	n.bind(n.data, orphan+target)
+	left := n.orphans().Apply(n.Context(), sweep.Unmounter{Helper: hungHelper().Argv(), Patience: 300 * time.Millisecond})
+	if !slices.Contains(left, sweep.Left{Path: n.at(orphan + target), Why: "it is still mounted: its file system does not answer"}) {
 		t.Errorf("left %q", left)
 	}
 	n.has("pods", orphan, living)
