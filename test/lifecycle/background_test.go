@@ -64,10 +64,10 @@ func (m detachedMount) backgroundLog() string {
 }
 
 // inBackground is the command line with --background. A script has it as "$@".
-func (m detachedMount) inBackground(t *testing.T, script string, flags ...string) harness.Command {
+func (m detachedMount) inBackground(t *testing.T, script string) harness.Command {
 	t.Helper()
 	command := m.command(t)
-	command.Argv = slices.Concat([]string{"bash", "-c", script, "bash"}, slices.Insert(command.Argv, 2, append(flags, "--background")...))
+	command.Argv = slices.Concat([]string{"bash", "-c", script, "bash"}, slices.Insert(command.Argv, 2, "--background"))
 	command.Env = append(slices.Clone(command.Env), m.mark())
 	return command
 }
