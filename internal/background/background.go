@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"syscall"
@@ -91,7 +92,14 @@ func spawn(log *Log) (*os.Process, *os.File, error) {
 		return nil, nil, err
 	}
 	defer link.CloseAll(pair[1])
-	files[unix.Stdout], files[unix.Stderr] = log.file.Fd(), log.file.Fd()
+	for fd := range files {
+		switch {
+		case fd == unix.Stdin && isOutput(fd):
+			files[fd] = closed // Go opens /dev/null in its place.
+		case fd == unix.Stdout, fd == unix.Stderr, files[fd] != closed && isOutput(fd):
+			files[fd] = log.file.Fd()
+		}
+	}
 	pid, err := syscall.ForkExec("/proc/self/exe", os.Args, &syscall.ProcAttr{
 		Env:   append(os.Environ(), socketVariable+"="+strconv.Itoa(len(files)), logVariable+"="+log.Path()),
 		Files: append(files, uintptr(pair[1])),
@@ -105,10 +113,24 @@ func spawn(log *Log) (*os.Process, *os.File, error) {
 	return child, os.NewFile(uintptr(pair[0]), "background"), err
 }
 
+// closed stands, in the list for ForkExec, for a number that the child does not get.
+const closed = ^uintptr(0)
+
+// isOutput says that fd is the pipe or socket of standard output or error, as after 3>&1.
+// Whoever reads that waits until the last copy is closed.
+func isOutput(fd int) bool {
+	var own, output unix.Stat_t
+	if unix.Fstat(fd, &own) != nil || own.Mode&unix.S_IFMT != unix.S_IFIFO && own.Mode&unix.S_IFMT != unix.S_IFSOCK {
+		return false
+	}
+	return slices.ContainsFunc([]int{unix.Stdout, unix.Stderr}, func(standard int) bool {
+		return unix.Fstat(standard, &output) == nil && output.Dev == own.Dev && output.Ino == own.Ino
+	})
+}
+
 // inheritedDescriptors returns the descriptors that this process was given, each at its own number.
 // They would pass to a child unlisted too, but ForkExec takes the numbers after its list as free.
 func inheritedDescriptors() ([]uintptr, error) {
-	const closed = ^uintptr(0)
 	entries, err := os.ReadDir("/proc/self/fd")
 	if err != nil {
 		return nil, err

@@ -90,7 +90,7 @@ func (m detachedMount) awaitNothingLeft(t *testing.T) {
 func TestBackgroundReturnsOnceTheMountWorksAndLetsGoOfTheCaller(t *testing.T) {
 	t.Parallel()
 	m := newDetachedMount(t, wrapped(harness.Dummyfs(), `env >"$HOME/env"; ls -l /proc/$$/fd >"$HOME/fds"; echo warming up; sleep 1; exec "$@"`))
-	result := must(harness.Run(m.inBackground(t, `out=$("$@" 2>&1) && echo "$out"`)))(t)
+	result := must(harness.Run(m.inBackground(t, `out=$("$@" 2>&1 7>&1) && echo "$out"`)))(t)
 	status := must(m.Status())(t)
 	if !status.Whole() {
 		t.Fatalf("the command has returned, and the status is %+v", status)
@@ -131,6 +131,21 @@ func TestBackgroundPassesOnInputAndDescriptors(t *testing.T) {
 	m := newDetachedMount(t, wrapped(harness.Dummyfs(), `cat - /dev/fd/3 /dev/fd/5 /dev/fd/63 >"$HOME/read"; exec "$@"`))
 	must(harness.Run(m.inBackground(t, `echo in | "$@" 3< <(echo three) 5< <(echo five) 63< <(echo high)`)))(t)
 	contains(t, string(must(os.ReadFile(filepath.Join(m.Store.Home, "read")))(t)), "in\nthree\nfive\nhigh\n")
+}
+
+func TestBackgroundAsksForAPasswordAtTheTerminal(t *testing.T) {
+	t.Parallel()
+	harness.Require(t, "script")
+	m := newDetachedMount(t, wrapped(harness.Dummyfs(), `stty -echo; printf Password: >/dev/tty; read -r word; [ "$word" = sesame ] && exec "$@"`))
+	const typing = `cd; { until grep -qs Password: screen; do sleep 0.1; done; echo sesame; until [ -e done ]; do sleep 0.1; done; } |
+{ SHELL=$BASH script -qefc "${*@Q}" /dev/null >screen; status=$?; : >done; cat screen >&2; exit $status; }`
+	must(harness.Run(m.inBackground(t, typing)))(t)
+	// The terminal is gone by now.
+	must(m.Restart(harness.RoleDaemon))(t)
+	wantWorking(t, m.Mount)
+	if log := m.backgroundLog(); strings.Contains(log, "sesame") {
+		t.Errorf("the password is in the log")
+	}
 }
 
 func TestBackgroundMountIsAbandonedWithItsCommand(t *testing.T) {
