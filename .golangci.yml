@@ -65,6 +65,7 @@ linters:
           allow:
             - $gostd
             - golang.org/x/sys/unix
+            - github.com/belay-storage/belay/internal/daemons
             - github.com/belay-storage/belay/internal/keep
             - github.com/belay-storage/belay/internal/linux
             - github.com/belay-storage/belay/internal/report
@@ -165,6 +166,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/belay-storage/belay/api
+            - github.com/belay-storage/belay/internal/daemons
             - github.com/belay-storage/belay/internal/fence
             - github.com/belay-storage/belay/internal/kube
             - github.com/belay-storage/belay/internal/keep
@@ -218,7 +220,7 @@ linters:
           allow: [github.com/belay-storage/belay/internal/linux]
           deny: *upwards
         no-cluster:
-          files: ["**/internal/node/**", "**/internal/kind/**", "**/internal/pool/**", "**/internal/keep/**", "**/internal/relay/**", "**/internal/linux/**"]
+          files: ["**/internal/node/**", "**/internal/kind/**", "**/internal/pool/**", "**/internal/keep/**", "**/internal/daemons/**", "**/internal/relay/**", "**/internal/linux/**"]
           deny:
             - pkg: k8s.io
               desc: a kept mount needs no cluster

@@ -41,6 +41,7 @@ type FuseProfileSpec struct {
 	StartTimeout     *metav1.Duration              `json:"startTimeout,omitempty"`
 	UnmountTimeout   *metav1.Duration              `json:"unmountTimeout,omitempty"`
 	Journal          Journal                       `json:"journal,omitzero"`
+	Traits           Traits                        `json:"traits,omitzero"`
 }
 
 // Variable is one of the daemon's environment.
@@ -90,6 +91,40 @@ type SecurityContext struct {
 	SeccompProfile           *corev1.SeccompProfile  `json:"seccompProfile,omitempty"`
 	AppArmorProfile          *corev1.AppArmorProfile `json:"appArmorProfile,omitempty"`
 	SELinuxOptions           *corev1.SELinuxOptions  `json:"seLinuxOptions,omitempty"`
+}
+
+// Traits are facts about the daemon that Belay cannot find out. Each that is set replaces what Belay
+// knows of the daemon, or assumes of an unknown one.
+type Traits struct {
+	Durable             Durability  `json:"durable,omitempty"`
+	QuickExit           *bool       `json:"quickExit,omitempty"`
+	StableInodes        *bool       `json:"stableInodes,omitempty"`
+	SoleClient          *bool       `json:"soleClient,omitempty"`
+	StoresWholeFiles    *bool       `json:"storesWholeFiles,omitempty"`
+	BlockSize           *int64      `json:"blockSize,omitempty"`
+	Disconnects         *bool       `json:"disconnects,omitempty"`
+	ForgetsEmptyFolders *bool       `json:"forgetsEmptyFolders,omitempty"`
+	BeforeRestart       Preparation `json:"beforeRestart,omitzero"`
+	// UploadFolders lie in the cache, and may hold the placeholder {cache}.
+	UploadFolders []string `json:"uploadFolders,omitempty"`
+}
+
+// Durability says when a write is safe from the daemon's own death.
+type Durability string
+
+// The durabilities, the strongest first.
+const (
+	DurableAtOnce      Durability = "at-once"
+	DurableAtFsync     Durability = "fsync"
+	DurableAtLastClose Durability = "last-close"
+	DurableAtExit      Durability = "exit"
+)
+
+// Preparation is what must be done before the daemon can start again.
+type Preparation struct {
+	// EmptyFolders may hold the placeholder {cache}, and Command any.
+	EmptyFolders []string `json:"emptyFolders,omitempty"`
+	Command      []string `json:"command,omitempty"`
 }
 
 // Journal bounds what the relay keeps of writes that the daemon has not stored.

@@ -53,6 +53,7 @@ unmount, once the daemon has stored what it holds.`,
 	flags.Var(&memory, "journal-memory", "memory for writes that the daemon has not stored")
 	flags.Var(&spill, "journal-spill", "disk space for such writes, encrypted, once that memory is full")
 	flags.Lookup("journal-spill").DefValue = "what is free, less a reserve"
+	addTraitsFlag(cmd, &config.Traits)
 	addStateDirFlag(cmd, &config.StateDir)
 	return cmd
 }

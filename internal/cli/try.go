@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/report"
 	"github.com/belay-storage/belay/internal/try"
 )
@@ -22,6 +23,7 @@ is not mounted anywhere else.`
 
 func newTryCommand() *cobra.Command {
 	var yes bool
+	var traits *daemons.Traits
 	format := statusTable
 	cmd := &cobra.Command{
 		Use:   "try [flags] -- DAEMON ARG...",
@@ -29,7 +31,8 @@ func newTryCommand() *cobra.Command {
 		Long: `Mount a daemon on a temporary mount point, kill it at many kinds of instant, and say
 whether it restarts, what it forgets, whether everything held under Belay, and what
 Belay costs. Write {} where the daemon expects its mount point. It takes up to a minute
-or so, and fails if anything was lost under Belay or the store was damaged.
+or so, and fails if anything was lost under Belay or the store was damaged. It ends with
+the traits that Belay assumes, in the form that --traits reads.
 
 ` + tryWarning,
 		Example: `  belay try -- rclone mount remote:spare {}
@@ -45,7 +48,7 @@ or so, and fails if anything was lost under Belay or the store was damaged.
 			if err != nil {
 				return fmt.Errorf("find belay's own executable: %w", err)
 			}
-			config := try.Config{Daemon: args, Belay: executable}
+			config := try.Config{Daemon: args, Belay: executable, Traits: traits}
 			if err := config.Check(); err != nil {
 				return err
 			}
@@ -56,6 +59,7 @@ or so, and fails if anything was lost under Belay or the store was damaged.
 		},
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask whether the store can be spared")
+	addTraitsFlag(cmd, &traits)
 	cmd.Flags().VarP(&format, "output", "o", "table or json")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output",
 		cobra.FixedCompletions([]string{string(statusTable), string(statusJSON)}, cobra.ShellCompDirectiveNoFileComp)))

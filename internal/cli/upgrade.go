@@ -7,11 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/keep/onhost"
 )
 
 func newUpgradeCommand() *cobra.Command {
 	var client onhost.Client
+	var traits *daemons.Traits
 	cmd := &cobra.Command{
 		Use:   "upgrade [flags] MOUNTPOINT [-- NEW DAEMON ARG...]",
 		Short: "Move a live mount to this binary, or to another daemon",
@@ -20,7 +22,10 @@ daemon, with a new command line if one is given. Applications see a pause. If th
 new processes fail to start, the old ones go on.
 
 A new daemon must serve the same files, with the same access options. It runs in
-this working directory, with the environment that the mount was made with.`,
+this working directory, with the environment that the mount was made with.
+
+Declared traits belong to the daemon's command line: a new one has only those of
+--traits. Without a new one, --traits replaces them, and otherwise they stay.`,
 		Example: `  # After installing a new belay or a new daemon
   belay upgrade /mnt/s3
 
@@ -34,9 +39,10 @@ this working directory, with the environment that the mount was made with.`,
 		},
 		ValidArgsFunction: completeMountpoint(&client),
 		RunE: func(_ *cobra.Command, args []string) error {
-			return client.Upgrade(args[0], args[1:], nil)
+			return client.Upgrade(args[0], args[1:], traits)
 		},
 	}
+	addTraitsFlag(cmd, &traits)
 	addStateDirFlag(cmd, &client.StateDir)
 	return cmd
 }

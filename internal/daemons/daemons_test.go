@@ -16,14 +16,14 @@ func TestIdentify(t *testing.T) {
 		subtype, program string
 		want             Kind
 	}{
-		{"rclone", "sshfs", Rclone}, {"", "bindfs", Bindfs}, {"photos", "sshfs", Sshfs}, {"", "belay", Unknown}, {"", "", Unknown},
+		{"rclone", "sshfs", Rclone}, {"", "bindfs", "bindfs"}, {"photos", "sshfs", "sshfs"}, {"", "belay", Unknown}, {"", "", Unknown},
 		{"ext4", "fuse2fs", Fuse2fs},
 	} {
-		if got := Identify(c.subtype, c.program, nil); got != c.want {
+		if got := Identify(c.subtype, c.program, nil).Kind; got != c.want {
 			t.Errorf("%+v gives %q", c, got)
 		}
 	}
-	if traits := Unknown.RelayTraits(); traits != (relay.Traits{}) {
+	if traits := (Daemon{}).RelayTraits(); traits != (relay.Traits{}) {
 		t.Errorf("an unknown daemon is trusted with %+v", traits)
 	}
 }

@@ -14,6 +14,31 @@ import (
 	"time"
 )
 
+func rclone() plugin {
+	return plugin{
+		// Its fsync does nothing, and its write cache records a file only when no handle is left.
+		traits:    Traits{Durable: AtLastClose, QuickExit: new(true), ForgetsEmptyFolders: new(true)},
+		findQueue: func(run invocation, source string) (Queue, error) { return run.rcloneQueue(source), nil },
+		// The relay asks about the write cache at a file's last close.
+		mendingNeedsDurability: true,
+		environment: func(mountpoint string) []string {
+			return []string{"RCLONE_PARTIAL_SUFFIX=" + partialSuffix(mountpoint)}
+		},
+		withoutSight: rcloneInForeground,
+	}
+}
+
+// rcloneInForeground drops --daemon, with which rclone waits for its mount to show in the mount
+// table, and kills its child for want of it. Unlike --daemon-wait=0, that suits every release.
+func rcloneInForeground(args []string) []string {
+	end := slices.Index(args, "--")
+	if end < 0 {
+		end = len(args)
+	}
+	flags := slices.DeleteFunc(slices.Clone(args[:end]), func(arg string) bool { return arg == "--daemon" || strings.HasPrefix(arg, "--daemon=") })
+	return append(flags, args[end:]...)
+}
+
 const rcloneWriteBack = 5 * time.Second // rclone's default
 
 // rcloneQueue reads rclone's settings as rclone does.

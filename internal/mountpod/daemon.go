@@ -19,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-storage/belay/api/v1alpha1"
+	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/relay"
@@ -48,6 +49,8 @@ type daemon struct {
 	// the bound that this used to mean, and the revision ignores the difference: a mount keeps the
 	// bound that it was made with, so a roll would gain nothing.
 	FreeSpill bool `json:"freeSpill,omitempty"`
+	// Traits is nil if the profile declares none.
+	Traits *daemons.Traits `json:"traits,omitempty"`
 }
 
 // revision is the same for two daemons only if either can stand in for the other.
@@ -87,12 +90,11 @@ func (p *profile) expand(source Source) (*daemon, error) {
 		CachePath: p.fixed[cachePath], FreeSpill: p.spec.Journal.Spill == nil,
 	}
 	d.Settings, d.UnmountTimeout = settingsOf(p.spec)
-	before := ""
-	for _, t := range p.command {
-		if before, err = t.argument(before, values); err != nil {
-			return nil, invalid("the volume's parameters do not fit the FuseProfile %s: %w", p.name, err)
-		}
-		d.Command = append(d.Command, before)
+	if d.Command, err = fillCommand(p.command, values); err == nil {
+		d.Traits, err = p.traitsFor(values)
+	}
+	if err != nil {
+		return nil, invalid("the volume's parameters do not fit the FuseProfile %s: %w", p.name, err)
 	}
 	for i, t := range p.env {
 		d.Env = append(d.Env, v1alpha1.Variable{Name: p.spec.Env[i].Name, Value: t.fill(values)})
@@ -101,6 +103,17 @@ func (p *profile) expand(source Source) (*daemon, error) {
 		d.Secret = append(d.Secret, inpod.SecretKey{Key: key.Key, Variable: key.Env, Optional: key.Optional})
 	}
 	return d, nil
+}
+
+func fillCommand(command []template, values map[placeholder]string) (args []string, err error) {
+	before := ""
+	for _, t := range command {
+		if before, err = t.argument(before, values); err != nil {
+			return nil, err
+		}
+		args = append(args, before)
+	}
+	return args, nil
 }
 
 func (p *profile) values(source Source) (map[placeholder]string, error) {

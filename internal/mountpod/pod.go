@@ -53,7 +53,7 @@ func (c Config) pod(r *record) *corev1.Pod {
 	// In JSON a dollar sign can be hidden from kubelet's expansion, and still be read from the API as it is.
 	told := corev1.EnvVar{Name: inpod.PodVariable, Value: strings.ReplaceAll(string(encode(inpod.Pod{
 		Version: inpod.PodVersion, Generation: r.Generation,
-		Command: d.Command, Secret: d.Secret, Settings: d.settings(), Cache: d.CachePath, UnmountTimeout: d.UnmountTimeout,
+		Command: d.Command, Traits: d.Traits, Secret: d.Secret, Settings: d.settings(), Cache: d.CachePath, UnmountTimeout: d.UnmountTimeout,
 	})), "$", `\u0024`)}
 
 	volumes := []corev1.Volume{

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-storage/belay/api/v1alpha1"
+	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/keep/launch"
 )
@@ -26,13 +27,16 @@ type profile struct {
 	command []template
 	// env is in the order of spec.Env.
 	env []template
+	// traits is nil if there are none. Its command is yet to be filled from beforeRestart.
+	traits        *daemons.Traits
+	beforeRestart []template
 }
 
 // compile returns an Invalid error for a profile that no volume could use.
 func compile(name string, spec v1alpha1.FuseProfileSpec) (*profile, error) {
 	p := &profile{name: name, spec: spec, patterns: map[string]*regexp.Regexp{}, fixed: map[placeholder]string{}}
 	// The templates come last, because they refer to the rest.
-	for _, step := range []func() error{p.checkLimits, p.readParameters, p.readSecret, p.readCache, p.readCommand, p.readEnv} {
+	for _, step := range []func() error{p.checkLimits, p.readParameters, p.readSecret, p.readCache, p.readCommand, p.readEnv, p.readTraits} {
 		if err := step(); err != nil {
 			return nil, invalid("the FuseProfile %s is not valid: %w", name, err)
 		}
@@ -114,27 +118,32 @@ func (p *profile) readCache() error {
 	return nil
 }
 
-func (p *profile) readCommand() error {
-	mountPoints := 0
-	for i, text := range p.spec.Command {
-		t, err := p.parse(text)
-		switch {
-		case err != nil:
-			return fmt.Errorf("command[%d]: %w", i, err)
-		case i == 0 && (len(t) != 1 || !t[0].literal()):
-			return errors.New("command[0] must name the daemon, without a placeholder")
-		case t.namesFlag():
-			return fmt.Errorf("command[%d] lets a value name a flag: write --flag={NAME}", i)
-		case slices.ContainsFunc(t, func(p piece) bool { return strings.Contains(p.text, launch.Placeholder) }):
-			return fmt.Errorf("command[%d] has a plain %s, which cannot be told from the mount point", i, launch.Placeholder)
-		}
-		mountPoints += t.count(mountPoint)
-		p.command = append(p.command, t)
+func (p *profile) readCommand() (err error) {
+	if p.command, err = p.parseCommand("command", p.spec.Command); err != nil {
+		return err
 	}
-	if mountPoints == 0 {
+	if !slices.ContainsFunc(p.command, func(t template) bool { return t.count(mountPoint) > 0 }) {
 		return fmt.Errorf("the command lacks %s: write it where the daemon expects its mount point", launch.Placeholder)
 	}
 	return nil
+}
+
+func (p *profile) parseCommand(field string, texts []string) (command []template, err error) {
+	for i, text := range texts {
+		t, err := p.parse(text)
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("%s[%d]: %w", field, i, err)
+		case i == 0 && (len(t) != 1 || !t[0].literal()):
+			return nil, fmt.Errorf("%s[0] must name the program, without a placeholder", field)
+		case t.namesFlag():
+			return nil, fmt.Errorf("%s[%d] lets a value name a flag: write --flag={NAME}", field, i)
+		case slices.ContainsFunc(t, func(p piece) bool { return strings.Contains(p.text, launch.Placeholder) }):
+			return nil, fmt.Errorf("%s[%d] has a plain %s, which cannot be told from the mount point", field, i, launch.Placeholder)
+		}
+		command = append(command, t)
+	}
+	return command, nil
 }
 
 func (p *profile) readEnv() error {

@@ -135,13 +135,19 @@ func (m *plainMount) kill() {
 // withPlainMount mounts the daemon for the length of work. Unless that kills it, it ends cleanly.
 func (t *trial) withPlainMount(ctx context.Context, work func(*plainMount) error) (err error) {
 	defer func() { err = errors.Join(err, t.clear(ctx)) }()
-	argv := slices.Clone(t.Daemon)
+	argv, err := t.prepared()
+	if err != nil {
+		return err
+	}
 	for i := 1; i < len(argv); i++ {
 		argv[i] = strings.ReplaceAll(argv[i], launch.Placeholder, t.mountpoint())
 	}
 	child, err := t.start(ctx, argv, t.mounted)
 	if err != nil {
 		return err
+	}
+	if t.Traits != nil && !t.identified {
+		t.beforeRestart = t.Traits.BeforeRestart
 	}
 	m := &plainMount{trial: t}
 	if err = t.guard(ctx, func() error { return work(m) }); m.killed {
@@ -224,13 +230,23 @@ func (t *trial) withKeptMount(ctx context.Context, work func(*keptMount) error) 
 		return err
 	}
 	m := &keptMount{client: onhost.Client{StateDir: stateDir}, mountpoint: t.mountpoint()}
-	argv := append([]string{t.Belay, "mount", "--state-dir", stateDir, m.mountpoint, "--"}, t.Daemon...)
+	traits, err := t.traitsFlag()
+	if err != nil {
+		return err
+	}
+	daemon, err := t.prepared()
+	if err != nil {
+		return err
+	}
+	argv := slices.Concat([]string{t.Belay, "mount", "--state-dir", stateDir}, traits, []string{m.mountpoint, "--"}, daemon)
+	var first onhost.Status
 	if _, err := t.start(ctx, argv, func() bool {
-		status, err := m.status()
-		return err == nil && serving(status)
+		first, err = m.status()
+		return err == nil && serving(first)
 	}); err != nil {
 		return fmt.Errorf("under Belay, %w", err)
 	}
+	t.identify(first.DaemonPID)
 	err = t.guard(ctx, func() error { return work(m) })
 	timeout := keep.DefaultUnmountTimeout
 	if status, err := m.status(); err != nil || status.State == onhost.Unavailable {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/report"
 )
 
@@ -23,6 +24,10 @@ type Result struct {
 	// Damage is nil if none was seen.
 	Damage *Damage `json:"damage"`
 	Cost   Cost    `json:"cost"`
+	// Traits are those that Belay assumed, but for a durability that is in Doubt.
+	Traits daemons.Traits `json:"traits"`
+	// Doubt is nil if the trial bears the assumed durability out.
+	Doubt *Doubt `json:"doubt"`
 	// LeftBehind is the trial's folder, if it could not be removed from a damaged store.
 	LeftBehind string `json:"leftBehind,omitempty"`
 }
@@ -74,6 +79,14 @@ type Damage struct {
 	Evidence   string `json:"evidence"`
 }
 
+// Doubt is about a durability that Belay assumed, and that the evidence does not support.
+type Doubt struct {
+	Durable daemons.Durability `json:"durable"`
+	// Declared says that it came from the user, and is not built in.
+	Declared bool   `json:"declared"`
+	Reason   string `json:"reason"`
+}
+
 // Cost compares a plain mount with a kept one.
 type Cost struct {
 	Plain Speed `json:"plain"`
@@ -97,6 +110,8 @@ func (r Result) Err() error {
 		return fmt.Errorf("%s damaged its own store when it was killed: check or discard this store, and keep backups of any that it serves", r.Daemon)
 	case !r.UnderBelay.Held:
 		return fmt.Errorf("not everything held under Belay: do not rely on it to keep a mount of %s", r.Daemon)
+	case r.Doubt != nil && r.Doubt.Declared:
+		return fmt.Errorf("the traits say \"durable: %s\", but %s: take that out, or a crash can lose writes unnoticed", r.Doubt.Durable, r.Doubt.Reason)
 	}
 	return nil
 }
@@ -187,5 +202,12 @@ func (r Result) Render(out io.Writer) error {
 	}
 	row("One large file", "%.0f MiB/s plain, %.0f MiB/s under Belay", r.Cost.Plain.WriteMiBPerSecond, r.Cost.Kept.WriteMiBPerSecond)
 	row("Small files", "%.0f a second plain, %.0f under Belay", r.Cost.Plain.FilesPerSecond, r.Cost.Kept.FilesPerSecond)
-	return errors.Join(err, table.Flush())
+	if r.Doubt != nil {
+		row("Left out of the traits", "\"durable: %s\", which Belay assumed, because %s", r.Doubt.Durable, r.Doubt.Reason)
+	}
+	traits, traitsErr := r.Traits.YAML()
+	if err = errors.Join(err, traitsErr, table.Flush()); err == nil {
+		_, err = fmt.Fprintf(out, "\n# The traits that Belay assumes, as a file for --traits\n%s", traits)
+	}
+	return err
 }

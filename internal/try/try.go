@@ -22,6 +22,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/keep/launch"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/proc"
@@ -32,6 +33,8 @@ import (
 type Config struct {
 	// Daemon is the command line, with launch.Placeholder for the mount point.
 	Daemon []string
+	// Traits, if set, are declared for the daemon.
+	Traits *daemons.Traits
 	// Belay is the path of this program.
 	Belay string
 	// Progress is told of each step before it begins.
@@ -64,6 +67,10 @@ type trial struct {
 	kept, plain []*activity
 	// killedPlainly says that the daemon has been killed without Belay.
 	killedPlainly bool
+	// beforeRestart is nothing before the first start, and then what is declared. Once the daemon is
+	// identified, under Belay, it also has what is built in.
+	beforeRestart daemons.Preparation
+	identified    bool
 
 	result Result
 }
@@ -81,6 +88,9 @@ func Run(ctx context.Context, config Config) (Result, error) {
 	}
 	if err != nil {
 		return Result{}, fmt.Errorf("make a temporary folder: %w", err)
+	}
+	if err := config.Traits.CheckApart("the trial's temporary folder", scratch); err != nil {
+		return Result{}, errors.Join(err, os.Remove(scratch))
 	}
 	t := &trial{
 		Config: config, reaper: reaper, scratch: scratch, folder: "belay-try-" + strings.ToLower(rand.Text()[:8]),
@@ -104,6 +114,7 @@ func Run(ctx context.Context, config Config) (Result, error) {
 			err = errors.Join(err, fmt.Errorf("the folder %s is left in the store: %w", t.folder, leftErr))
 		}
 	}
+	t.result.judgeTraits(config.Traits)
 	return t.result, errors.Join(err, safepath.RemoveTree(filepath.Dir(scratch), filepath.Base(scratch)))
 }
 

@@ -286,3 +286,72 @@ spec:
                       x-kubernetes-int-or-string: true
                       anyOf: [{type: integer}, {type: string}]
                       pattern: '^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$'
+                traits:
+                  description: >-
+                    Facts about the daemon that Belay cannot find out. Each that is set replaces what Belay knows of the
+                    daemon, or assumes of an unknown one. A wrong one can lose data: check them with `belay try --traits`.
+                  type: object
+                  x-kubernetes-validations:
+                    - rule: "!has(self.quickExit) || !self.quickExit || (has(self.durable) && self.durable != 'exit')"
+                      message: quickExit needs durable to be at-once, fsync or last-close
+                    - rule: "!has(self.storesWholeFiles) || !self.storesWholeFiles || (has(self.durable) && self.durable == 'fsync')"
+                      message: storesWholeFiles needs durable to be fsync
+                    - rule: "!has(self.blockSize) || self.blockSize == 0 || (has(self.durable) && self.durable == 'fsync')"
+                      message: blockSize needs durable to be fsync
+                    - rule: "!has(self.blockSize) || self.blockSize == 0 || !has(self.storesWholeFiles) || !self.storesWholeFiles"
+                      message: blockSize and storesWholeFiles contradict each other
+                  properties:
+                    durable:
+                      description: When a write is safe from the daemon's own death. All but exit also say that names and attributes are stored at once.
+                      type: string
+                      enum: [at-once, fsync, last-close, exit]
+                    quickExit:
+                      description: Whether the daemon has nothing to save when it exits, so that it may be hurried.
+                      type: boolean
+                    stableInodes:
+                      description: Whether a file keeps its inode number across a restart.
+                      type: boolean
+                    soleClient:
+                      description: Whether nobody else changes the store while it is mounted, not even this volume on another node.
+                      type: boolean
+                    storesWholeFiles:
+                      description: Whether the daemon holds back all changes to a file until a sync, which stores the whole file.
+                      type: boolean
+                    blockSize:
+                      description: The size of the blocks that the daemon rewrites whole to change a part, or 0 for none.
+                      type: integer
+                      format: int64
+                      enum: [0, 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536]
+                    disconnects:
+                      description: Whether EIO from the daemon means a lost connection, which a restart mends.
+                      type: boolean
+                    forgetsEmptyFolders:
+                      description: Whether a folder with no file in it may exist only in the daemon's memory.
+                      type: boolean
+                    beforeRestart:
+                      description: What must be done before the daemon can start again.
+                      type: object
+                      properties:
+                        emptyFolders:
+                          description: Folders that hold only scratch, and are emptied. Each is absolute, or begins with {cache}.
+                          type: array
+                          maxItems: 16
+                          items:
+                            type: string
+                            maxLength: 1024
+                            pattern: '^(/.|\{cache\})'
+                        command:
+                          description: A command that runs next in the daemon's container, with the placeholders of the daemon's. The image needs sh.
+                          type: array
+                          maxItems: 64
+                          items:
+                            type: string
+                            maxLength: 4096
+                    uploadFolders:
+                      description: Folders in {cache} that have a file for as long as the daemon has something to upload. An unstage waits for them.
+                      type: array
+                      maxItems: 16
+                      items:
+                        type: string
+                        maxLength: 1024
+                        pattern: '^(/.|\{cache\})'

@@ -84,3 +84,18 @@ func TestRacingRenamesCannotLeadRemovalAway(t *testing.T) {
 	stop.Store(true)
 	swapper.Wait()
 }
+
+func TestEmptyKeepsItsFolderAndStopsAtAMount(t *testing.T) {
+	harness.Require(t)
+	root, outside := folders(t)
+	inner := filepath.Join(root, "doomed/empty")
+	harness.Check(t, unix.Mount(outside, inner, "", unix.MS_BIND, ""))
+	t.Cleanup(func() { _ = unix.Unmount(inner, unix.MNT_DETACH) })
+	if err := safepath.Empty(root); !errors.Is(err, unix.EXDEV) {
+		t.Errorf("the mount gives %v", err)
+	}
+	harness.Check(t, unix.Unmount(inner, 0))
+	holds(t, root, harness.Tree{"doomed/": nil, "doomed/empty/": nil})
+	harness.Check(t, safepath.Empty(root))
+	holds(t, root, harness.Tree{})
+}

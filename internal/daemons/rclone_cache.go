@@ -2,6 +2,7 @@ package daemons
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -100,18 +101,32 @@ func MoveUploads(folder, to string) (moved []string, err error) {
 	return moved, err
 }
 
-// walk visits what lies below a folder, but for what vanishes meanwhile.
-func walk(folder string, visit func(path string, entry fs.DirEntry) error) error {
-	// The slash leads through a folder that is itself a link.
-	return filepath.WalkDir(folder+"/", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil {
-			if path, err = filepath.Rel(folder, path); err == nil {
-				err = visit(path, entry)
-			}
-		}
-		if errors.Is(err, os.ErrNotExist) {
-			return nil
+// pendingInCache lists the files whose records say that they are not uploaded yet.
+func (q Queue) pendingInCache() ([]string, error) {
+	var pending []string
+	err := q.eachEntry(".", func(e entry) error {
+		// A torn record counts, because rclone rewrites records in place.
+		record, err := e.read()
+		if errors.Is(err, errTorn) || record.Dirty {
+			pending, err = append(pending, e.path), nil
 		}
 		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the write cache in %s: %w", q.Folder, err)
+	}
+	return pending, nil
+}
+
+// eachEntry visits the cached files below a folder of the mount.
+func (q Queue) eachEntry(folder string, visit func(entry) error) error {
+	if q.Folder == "" {
+		return nil
+	}
+	return walk(filepath.Join(q.Folder, folder), func(path string, found fs.DirEntry) error {
+		if !found.Type().IsRegular() {
+			return nil
+		}
+		return visit(q.entry(filepath.Join(folder, path)))
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -20,6 +19,32 @@ import (
 // fuse2fs does not use its file system's journal, and writes the maps of free blocks and inodes
 // late. After a kill, the next fuse2fs would give one of them to two files, and then mark the image
 // as sound at its exit. So it never gets to write to an image that e2fsck has not seen since.
+
+func fuse2fs() plugin {
+	return plugin{
+		// It has its image to itself, and stores it for certain only at its exit.
+		traits: Traits{Durable: AtExit, SoleClient: new(true)},
+		findQueue: func(run invocation, _ string) (Queue, error) {
+			image, err := findImage(run.pid, run)
+			return Queue{Image: image}, err
+		},
+		refusal: func(q Queue, unknown error) error {
+			if unknown != nil || q.Image.Path == "" {
+				return unknown
+			}
+			return q.Image.refusal()
+		},
+		// e2fsck can undo what was synced, and only the history brings that back.
+		mendingNeedsDurability: true,
+		// e2fsck would take an image that the mount table names for one in use, also while its daemon is dead.
+		shownSource: func(source string) string {
+			if filepath.IsAbs(source) {
+				return string(Fuse2fs) + "#" + source
+			}
+			return source
+		},
+	}
+}
 
 // Image is an ext2, ext3 or ext4 file system in a file or on a device. The zero value is none.
 type Image struct {
@@ -107,17 +132,6 @@ func (i Image) String() string {
 	return fmt.Sprintf("%s?offset=%d", i.Path, i.Offset)
 }
 
-// Refusal says why a daemon that has just mounted must not get its INIT, or returns nil. It takes
-// the results of FindQueue.
-func (k Kind) Refusal(q Queue, unknown error) error {
-	if k != Fuse2fs {
-		return nil
-	} else if unknown != nil || q.Image.Path == "" {
-		return unknown
-	}
-	return q.Image.refusal()
-}
-
 func (i Image) refusal() error {
 	sound, err := i.sound()
 	if err == nil && !sound {
@@ -131,43 +145,22 @@ func (i Image) refusal() error {
 // that nothing is left to repair.
 const checkThenRun = `"$1" -fy "$2"; [ $? -lt 4 ] || { echo "e2fsck could not repair $2" >&2; exit 1; }; shift 2; exec "$@"`
 
-// Command returns the program and the arguments that start the next daemon, in place of the given
-// ones. They have e2fsck run first if the last daemon left its image unsound. The check is thus
-// part of the run: it holds up nothing else, its output is logged, and it ends when the run does.
-func (q Queue) Command(path string, args []string) (string, []string, error) {
-	if q.Image.Path == "" {
+// checkedFirst has e2fsck run before a command if the last daemon left the image unsound.
+func (i Image) checkedFirst(path string, args []string) (string, []string, error) {
+	if i.Path == "" {
 		return path, args, nil
 	}
 	// An image that cannot be read is for the daemon to complain of, and for Refusal.
-	if sound, err := q.Image.sound(); sound || err != nil {
+	if sound, err := i.sound(); sound || err != nil {
 		return path, args, nil //nolint:nilerr // See above.
 	}
 	shell, shellErr := findProgram("sh")
 	e2fsck, err := findProgram("e2fsck")
-	if strings.Contains(q.Image.Path, "?") || strings.Contains(q.Image.Path, "{}") {
+	if strings.Contains(i.Path, "?") || strings.Contains(i.Path, "{}") {
 		err = errors.New("its path has ? or {} in it")
 	}
 	if err = cmp.Or(err, shellErr); err != nil {
-		return "", nil, fmt.Errorf("fuse2fs left %s in need of a check, which Belay cannot run: %w; run e2fsck -fy '%s'", q.Image.Path, err, q.Image)
+		return "", nil, fmt.Errorf("fuse2fs left %s in need of a check, which Belay cannot run: %w; run e2fsck -fy '%s'", i.Path, err, i)
 	}
-	return shell, slices.Concat([]string{"sh", "-c", checkThenRun, "sh", e2fsck, q.Image.String(), path}, args[1:]), nil
-}
-
-// findProgram also looks where an ordinary user's PATH does not.
-func findProgram(name string) (string, error) {
-	for _, folder := range []string{"", "/usr/sbin", "/sbin", "/bin"} {
-		if path, err := exec.LookPath(filepath.Join(folder, name)); err == nil {
-			return path, nil
-		}
-	}
-	return "", fmt.Errorf("%s is not installed", name)
-}
-
-// ShownSource returns the source that the real mount is to have in the mount table. e2fsck would
-// take an image that is named there for one in use, also while its daemon is dead.
-func (k Kind) ShownSource(source string) string {
-	if k == Fuse2fs && filepath.IsAbs(source) {
-		return string(k) + "#" + source
-	}
-	return source
+	return shell, slices.Concat([]string{"sh", "-c", checkThenRun, "sh", e2fsck, i.String(), path}, args[1:]), nil
 }

@@ -60,7 +60,7 @@ func TestDaemonThatHasClosedItsImageIsNotTakenForAReader(t *testing.T) {
 	if image, err := findImage(os.Getpid(), run); err == nil {
 		t.Errorf("it has the image %+v", image)
 	}
-	if Fuse2fs.Refusal(Fuse2fs.FindQueue(os.Getpid(), "")) == nil {
+	if d := (Daemon{Kind: Fuse2fs}); d.Refusal(d.FindQueue(os.Getpid(), "")) == nil {
 		t.Error("it may serve though its image cannot be checked")
 	}
 }

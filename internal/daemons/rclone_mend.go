@@ -8,30 +8,14 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// Mender looks after rclone's write cache: it repairs it between two runs, and answers the relay's
-// questions about it during one. The zero value is ready for use.
-type Mender struct {
-	// mu protects the fields below, and the seals on the records.
-	mu sync.Mutex
-	// queue is that of the daemon which mounted last.
-	queue Queue
-	// interrupted has the uploads that the daemon before it may have begun, under names that end
-	// in interruptedSuffix.
-	interrupted       map[string]bool
-	interruptedSuffix string
-	// unsealing is set while some record may have a seal to take off.
-	unsealing *time.Timer
-}
-
-// Mend makes the queue of a daemon that was killed fit for the next one. rclone changes its cache
+// mendCache makes the cache of an rclone that was killed fit for the next one. rclone changes its cache
 // in several steps, and the next rclone drops, or never finishes, a file that it finds between two.
-func (m *Mender) Mend(q Queue) error {
+func (m *Mender) mendCache(q Queue) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.interrupted, m.interruptedSuffix = map[string]bool{}, q.PartialSuffix
