@@ -122,7 +122,7 @@ const (
 
 // Preparation is what must be done before the daemon can start again.
 type Preparation struct {
-	// EmptyFolders may hold the placeholder {cache}, and Command any.
+	// EmptyFolders may hold the placeholder {cache}, and Command any but {}.
 	EmptyFolders []string `json:"emptyFolders,omitempty"`
 	Command      []string `json:"command,omitempty"`
 }

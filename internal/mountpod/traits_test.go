@@ -58,6 +58,7 @@ func TestWrongTraitsMakeAProfileInvalid(t *testing.T) {
 		`{beforeRestart: {emptyFolders: ["{}"]}}`:           "only {cache}",
 		`{beforeRestart: {command: ["{at}"]}}`:              "beforeRestart.command[0] must name the program",
 		`{beforeRestart: {command: [rm, "{at}"]}}`:          "begin an argument with a dash",
+		`{beforeRestart: {command: [ls, "{}"]}}`:            "only in the daemon's command",
 		`{uploadFolders: [/cached]}`:                        "lost with the container",
 	} {
 		_, err := expand(specOf(t, "cache: {mountPath: /cache}\nparameters: [{name: at, pattern: .+}]\ntraits: "+traits), map[string]string{"at": "-r"})

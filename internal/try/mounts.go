@@ -135,12 +135,12 @@ func (m *plainMount) kill() {
 // withPlainMount mounts the daemon for the length of work. Unless that kills it, it ends cleanly.
 func (t *trial) withPlainMount(ctx context.Context, work func(*plainMount) error) (err error) {
 	defer func() { err = errors.Join(err, t.clear(ctx)) }()
-	argv, err := t.prepared()
-	if err != nil {
-		return err
-	}
+	argv := slices.Clone(t.Daemon)
 	for i := 1; i < len(argv); i++ {
 		argv[i] = strings.ReplaceAll(argv[i], launch.Placeholder, t.mountpoint())
+	}
+	if argv, err = t.prepared(argv); err != nil {
+		return err
 	}
 	child, err := t.start(ctx, argv, t.mounted)
 	if err != nil {
@@ -234,11 +234,11 @@ func (t *trial) withKeptMount(ctx context.Context, work func(*keptMount) error) 
 	if err != nil {
 		return err
 	}
-	daemon, err := t.prepared()
-	if err != nil {
+	// To belay mount this is a first start, which it does not prepare.
+	if err := t.beforeRestart.Empty(); err != nil {
 		return err
 	}
-	argv := slices.Concat([]string{t.Belay, "mount", "--state-dir", stateDir}, traits, []string{m.mountpoint, "--"}, daemon)
+	argv := slices.Concat([]string{t.Belay, "mount", "--state-dir", stateDir}, traits, []string{m.mountpoint, "--"}, t.Daemon)
 	var first onhost.Status
 	if _, err := t.start(ctx, argv, func() bool {
 		first, err = m.status()

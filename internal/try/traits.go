@@ -38,14 +38,14 @@ func (t *trial) identify(pid int) {
 	t.result.Traits, t.beforeRestart, t.identified = daemon.Traits(), queue.BeforeRestart, true
 }
 
-// prepared returns the daemon's command line, and prepares for it as for a restart: a daemon that would not
+// prepared prepares for a command line as for a restart, and returns the one to run: a daemon that would not
 // start otherwise has not damaged its store. Belay's mending is left out: a plain mount is to
 // show what the daemon does by itself.
-func (t *trial) prepared() ([]string, error) {
+func (t *trial) prepared(argv []string) ([]string, error) {
 	if err := t.beforeRestart.Empty(); err != nil {
 		return nil, err
 	}
-	path, argv, err := t.beforeRestart.RunFirst(t.Daemon[0], t.Daemon)
+	path, argv, err := t.beforeRestart.RunFirst(argv[0], argv)
 	if err != nil {
 		return nil, err
 	}

@@ -341,7 +341,7 @@ spec:
                             maxLength: 1024
                             pattern: '^(/.|\{cache\})'
                         command:
-                          description: A command that runs next in the daemon's container, with the placeholders of the daemon's. The image needs sh.
+                          description: A command that runs next in the daemon's container, with any placeholder but {}. The image needs sh.
                           type: array
                           maxItems: 64
                           items:
