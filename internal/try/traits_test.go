@@ -33,7 +33,8 @@ func TestPrintedTraitsHaveNoDurabilityThatTheEvidenceLacks(t *testing.T) {
 		if err := r.Render(&out); err != nil {
 			t.Fatal(err)
 		}
-		saved, err := daemons.ParseTraits([]byte(out.String()[strings.Index(out.String(), "\n#"):]))
+		_, printed, _ := strings.Cut(out.String(), "--traits\n")
+		saved, err := daemons.ParseTraits([]byte(printed))
 		if err != nil || saved.Durable != c.want || (r.Err() != nil) != (c.want == "") {
 			t.Errorf("%q with the evidence %+v gives %v, %v and:\n%s", c.declared, c.seen, err, r.Err(), &out)
 		}
