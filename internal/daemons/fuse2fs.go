@@ -77,13 +77,18 @@ func findImage(pid int, run invocation) (Image, error) {
 
 // names reports whether one of the arguments leads to the same file or block device as a link does.
 func (i invocation) names(link string) bool {
-	target, err := os.Stat(link)
-	if err != nil || !target.Mode().IsRegular() && target.Mode().Type() != os.ModeDevice {
+	// One argument is the mount point, which must not be asked: it waits for this daemon.
+	look := func(path string) (stat unix.Statx_t, found bool) {
+		err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE|unix.STATX_INO, &stat)
+		return stat, err == nil
+	}
+	target, found := look(link)
+	if kind := target.Mode & unix.S_IFMT; !found || kind != unix.S_IFREG && kind != unix.S_IFBLK {
 		return false
 	}
 	return slices.ContainsFunc(i.args[1:], func(arg string) bool {
-		named, err := os.Stat(i.absolute(arg))
-		return err == nil && os.SameFile(named, target)
+		named, found := look(i.absolute(arg))
+		return found && named.Ino == target.Ino && named.Dev_major == target.Dev_major && named.Dev_minor == target.Dev_minor
 	})
 }
 

@@ -31,3 +31,6 @@ func known() map[Kind]plugin {
 		"sshfs":    {traits: Traits{Durable: AtFsync, QuickExit: yes, Disconnects: yes}},
 	}
 }
+
+// MountHelpers names the programs that known daemons run in place of fusermount.
+func MountHelpers() []string { return []string{"mergerfs-fusermount"} }

@@ -152,7 +152,7 @@ func (r *Run) Execute(job Job, socket int) (ended Ended) {
 func (r *Run) start() (*Trap, error) {
 	queue, err := r.Queues.LoadQueue()
 	if err = errors.Join(err, r.mender.Mend(queue)); err != nil {
-		r.Log.Warn("cannot mend the daemon's write cache", "error", err)
+		r.Log.Warn("cannot put in order what the last daemon has left", "error", err)
 	}
 	path, args, err := queue.Command(r.job.Path, substitute(r.job.Args, r.job.View.Path()))
 	if err != nil {

@@ -112,7 +112,7 @@ func (r *Run) adopt(queue daemons.Queue, mounted *Mounted) (err error) {
 // stranded names the last daemon's uploads, if one with this queue would not see them.
 func (r *Run) stranded(queue daemons.Queue) string {
 	last, _ := r.Queues.LoadQueue() // The start has warned of a failure.
-	if last.Folder == queue.Folder {
+	if queue.TakesOver(last) {
 		return ""
 	}
 	uploads, err := last.Pending()

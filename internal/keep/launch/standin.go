@@ -13,12 +13,13 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/daemons"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/link"
 )
 
 func standInNames() []string {
-	return []string{"fusermount", "fusermount3", "mergerfs-fusermount"}
+	return append([]string{"fusermount", "fusermount3"}, daemons.MountHelpers()...)
 }
 
 // IsStandIn says whether this program was run, under the given name, in place of fusermount.

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
@@ -122,6 +123,9 @@ func plan(config Config) (handover, error) {
 		return handover{}, err
 	}
 	f, err := chooseFolder(config.StateDir, mountpoint)
+	if err == nil {
+		err = config.Traits.CheckApart("the state folder", filepath.Dir(string(f)))
+	}
 	return handover{
 		Version: handoverVersion, Mountpoint: mountpoint, Folder: f, Settings: config.Settings,
 		Daemon: daemon, Env: daemonEnvironment(daemons.Environment(mountpoint)), Foreground: self.ID,

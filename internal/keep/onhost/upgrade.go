@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -87,6 +88,9 @@ func (h *holder) vet(hand handover, fds []int) error {
 		return errors.New("the daemon has no command line")
 	}
 	if _, err := hand.Daemon.marked(); err != nil && !hand.RealPath {
+		return err
+	}
+	if err := hand.Daemon.Traits.CheckApart("the state folder", filepath.Dir(string(h.folder))); err != nil {
 		return err
 	}
 	if err := unix.Access(string(hand.Daemon.Path), unix.X_OK); err != nil {
