@@ -135,8 +135,8 @@ func (t *terminal) converse(ctx context.Context) {
 			if text = t.askPerson(ctx, q, before); text == nil {
 				continue
 			}
-			others := slices.DeleteFunc(slices.Clone(t.source.Answers), func(a Answer) bool { return bytes.Equal(a.Question, q.key()) })
-			t.source.Answers = append(others, Answer{Question: q.key(), Text: text, Secret: q.secret})
+			t.source.Answers = slices.DeleteFunc(slices.Clone(t.source.Answers), func(a Answer) bool { return bytes.Equal(a.Question, q.key()) })
+			t.source.Answers = append(t.source.Answers, Answer{Question: q.key(), Text: text, Secret: q.secret})
 			t.config.learn(t.source.Input)
 		case at >= 0 && repeats[string(q.key())] <= mostRepeats:
 			text = t.source.Answers[at].Text

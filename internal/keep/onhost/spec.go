@@ -82,7 +82,7 @@ func resolveCommand(argv []string, mountpoint string) (command, error) {
 	named, placeholder := 0, launch.CheckArgs(argv) == nil
 	for i, arg := range append([]string{path}, argv[1:]...) {
 		key, value, _ := strings.Cut(arg, "=")
-		mark := ""
+		var mark string
 		switch {
 		case !placeholder && i > 0 && names(arg, mountpoint):
 			mark = launch.Placeholder

@@ -157,8 +157,9 @@ func redirect(device int) {
 		answer, errno := make([]byte, headerSize), -int32(unix.ESTALE)
 		if order.Uint32(request[opcodeAt:]) == opInit {
 			const major, minor = 7, 22
-			answer, errno = order.AppendUint32(order.AppendUint32(answer, major), minor), 0
-			answer = append(answer, make([]byte, headerSize+initOut-len(answer))...)
+			answer, errno = make([]byte, headerSize+initOut), 0
+			order.PutUint32(answer[headerSize:], major)
+			order.PutUint32(answer[headerSize+4:], minor)
 		}
 		order.PutUint32(answer, uint32(len(answer)))
 		order.PutUint32(answer[opcodeAt:], uint32(errno))
