@@ -34,6 +34,9 @@ need fuse-zip fuse-zip
 need cryfs cryfs
 need fuse-overlayfs fuse-overlayfs
 need archivemount archivemount
+need ntfs-3g ntfs-3g
+need exfat-fuse mount.exfat-fuse /usr/sbin/mount.exfat-fuse
+need exfatprogs mkfs.exfat /usr/sbin/mkfs.exfat
 need sqlite3 sqlite3
 need git git
 need rsync rsync

@@ -43,8 +43,12 @@ type Store struct {
 	Dir string
 	// Read returns what is stored, without asking the mounted daemon.
 	Read func() (Tree, error)
+	// Password is how each mount command gets the password, if it needs one. Prompt is what asks for it at a terminal.
+	Password PasswordWay
+	Prompt   string
 
 	server *Process
+	device *os.File
 }
 
 // Prepare makes a store that holds seed. Call Close afterwards.
@@ -80,6 +84,9 @@ func (s *Store) Holds(want Tree) error {
 func (s *Store) Close() error {
 	if s.server != nil {
 		s.server.Signal(syscall.SIGKILL)
+	}
+	if s.device != nil {
+		_ = s.device.Close()
 	}
 	return os.RemoveAll(s.Home)
 }

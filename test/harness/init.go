@@ -188,6 +188,9 @@ func (r *reaper) launch(c *Command) (int, <-chan syscall.WaitStatus, error) {
 		if i == 0 {
 			flags = unix.O_RDONLY
 		}
+		if c.Terminal != "" {
+			path, flags, attr.Sys.Setctty = c.Terminal, unix.O_RDWR|unix.O_NOCTTY, true
+		}
 		if path == "" {
 			path = os.DevNull
 		}

@@ -25,6 +25,10 @@ type Options struct {
 	Env []string
 	// Watchdog is how long the mount may live before it is aborted. Zero means 2 minutes.
 	Watchdog time.Duration
+	// User mounts in place of root, and is given the store and the mount point. It is the group too.
+	User uint32
+	// Covered is put in the mount point before the mount.
+	Covered Tree
 }
 
 // Mount is a kept or plain mount of a store.
@@ -42,6 +46,8 @@ type Mount struct {
 	plain    bool
 	home     string
 	watchdog net.Conn
+	terminal *terminal
+	user     uint32
 }
 
 // Start mounts a store and waits until it serves. Call Close afterwards.
@@ -52,13 +58,13 @@ func Start(store *Store, opts Options) (*Mount, error) {
 	}
 	m := &Mount{
 		Dir: filepath.Join(home, "mnt"), StateDir: filepath.Join(home, "state"), CrashFile: filepath.Join(home, "crash"),
-		Store: store, plain: opts.Plain, home: home,
+		Store: store, plain: opts.Plain, home: home, user: opts.User,
 	}
 	argv, err := m.commandLine(opts)
 	if err != nil {
 		return nil, err
 	}
-	if err := os.Mkdir(m.Dir, 0o755); err != nil {
+	if err := errors.Join(os.Mkdir(m.Dir, 0o755), opts.Covered.Write(m.Dir), giveTo(opts.User, home, store.Home)); err != nil {
 		return nil, err
 	}
 	if opts.Watchdog == 0 {
@@ -68,8 +74,8 @@ func Start(store *Store, opts Options) (*Mount, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.Foreground, err = Launch(Command{
-		Argv: argv, Stdout: m.logPath(), Stderr: m.logPath(),
+	err = m.launch(Command{
+		Argv: store.Password.piped(argv), Stdout: m.logPath(), Stderr: m.logPath(), UID: opts.User, GID: opts.User,
 		Env: slices.Concat(store.Env, opts.Env, []string{envOwner + "=" + home, "BELAY_CRASH_FILE=" + m.CrashFile}),
 	})
 	if err == nil {
@@ -79,6 +85,23 @@ func Start(store *Store, opts Options) (*Mount, error) {
 		return nil, errors.Join(fmt.Errorf("mount %q: %w\n%s", argv, err, m.Log()), m.Close())
 	}
 	return m, nil
+}
+
+// launch starts the foreground process, and types the password if that is the store's way.
+func (m *Mount) launch(c Command) (err error) {
+	if m.Store.Password == ByTerminal {
+		if m.terminal, err = openTerminal(m.logPath()); err != nil {
+			return err
+		}
+		c.Terminal = m.terminal.path
+		if err := giveTo(m.user, c.Terminal); err != nil {
+			return err
+		}
+	}
+	if m.Foreground, err = Launch(c); err != nil || m.terminal == nil {
+		return err
+	}
+	return m.typePassword()
 }
 
 func (m *Mount) commandLine(opts Options) ([]string, error) {
@@ -112,8 +135,7 @@ func (m *Mount) awaitStart() error {
 	if m.Foreground.Exited() && !Mounted(m.Dir) {
 		return fmt.Errorf("exit status %d", m.Foreground.code)
 	}
-	_, err = os.Stat(m.Dir)
-	return err
+	return m.AsOwner(func() error { _, err := os.Stat(m.Dir); return err })
 }
 
 // Mounted reports whether something is mounted at a path, without touching it.
@@ -155,6 +177,15 @@ func (m *Mount) Unmount() error {
 	if err == nil && code != 0 && !m.plain {
 		return fmt.Errorf("belay mount ended with status %d", code)
 	}
+	if err == nil && m.plain && m.Store.device != nil {
+		// A daemon in the background still writes to its disk.
+		return Poll(Patience, func() error {
+			if pids := m.Processes(); len(pids) > 0 {
+				return fmt.Errorf("processes %v outlive the unmount", pids)
+			}
+			return nil
+		})
+	}
 	return err
 }
 
@@ -174,6 +205,7 @@ func (m *Mount) Close() error {
 		return nil
 	})
 	abort(m.Dir)
+	m.terminal.close()
 	if strings.Contains(log, watchdogNotice) {
 		err = errors.Join(err, errors.New(watchdogNotice))
 	}

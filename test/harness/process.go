@@ -27,6 +27,8 @@ type Command struct {
 	Env []string
 	// Stdin, Stdout and Stderr are paths outside any FUSE mount. Output is appended.
 	Stdin, Stdout, Stderr string
+	// Terminal is the path of a terminal that takes the place of all three, and controls the process.
+	Terminal string
 	// UID and GID apply unless UID is 0.
 	UID, GID uint32
 }

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/test/fussyfs"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lazyfs"
 )
@@ -24,7 +25,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
 	}
-	harness.Main(m, lazyfs.Helper())
+	harness.Main(m, lazyfs.Helper(), fussyfs.Helper())
 }
 
 // must ends the test on an error, as in must(harness.Scratch())(t).

@@ -9,12 +9,13 @@ import (
 	"os"
 	"testing"
 
+	"github.com/belay-storage/belay/test/fussyfs"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lazyfs"
 )
 
 func TestMain(m *testing.M) {
-	os.Exit(harness.Isolate(harness.Config{Driver: true, Helpers: []harness.Helper{lazyfs.Helper()}}, m.Run))
+	os.Exit(harness.Isolate(harness.Config{Driver: true, Helpers: []harness.Helper{lazyfs.Helper(), fussyfs.Helper()}}, m.Run))
 }
 
 func soaking() bool { return os.Getenv("BELAY_SOAK") != "" }
