@@ -119,6 +119,13 @@ func RcloneCached(flags ...string) Daemon {
 	}
 }
 
+// RcloneInBackground is RcloneCached with --daemon, which returns once it finds its mount in the mount table.
+func RcloneInBackground() Daemon {
+	d := RcloneCached("--daemon", "--vfs-write-back", "1s")
+	d.Name = "rclone-daemon"
+	return d
+}
+
 func rclone(flags ...string) func(*Store) error {
 	return func(s *Store) error {
 		config := filepath.Join(s.Home, "rclone.conf")

@@ -9,7 +9,11 @@ import (
 
 // A store that is read through a plain mount must show its seed, and what an earlier mount wrote.
 func TestStoresKeepWhatAPlainMountWrote(t *testing.T) {
-	daemons := []harness.Daemon{harness.Fuse2fs(), harness.FuseZip(), harness.Archivemount(), harness.Cryfs(), harness.FuseOverlayfs()}
+	daemons := []harness.Daemon{
+		harness.Fuse2fs(), harness.FuseZip(), harness.Archivemount(), harness.Cryfs(), harness.FuseOverlayfs(),
+		harness.NTFS(), harness.NTFSImage(), harness.ExFAT(), harness.SSHFSAsking(),
+		harness.GocryptfsAsking(harness.ByPipe), harness.GocryptfsAsking(harness.ByStdin), harness.GocryptfsAsking(harness.ByTerminal),
+	}
 	if os.Getenv("BELAY_SOAK") != "" {
 		daemons = append(daemons, harness.CurrentRclone(), harness.CurrentRcloneCached("--vfs-write-back", "0"), harness.SeaweedFS())
 	}

@@ -13,8 +13,16 @@ const sshd = "/usr/sbin/sshd"
 
 // SSHFSOverSSH is sshfs, with extra arguments, talking through ssh to an sshd of its own.
 // That listens on the loopback of the test's network namespace, and takes only a new key.
-func SSHFSOverSSH(args ...string) Daemon {
-	return Daemon{Name: "sshfs-sshd", Tools: []string{"sshfs", "ssh", "ssh-keygen", sshd}, HardLinks: true, Configure: func(s *Store) error {
+func SSHFSOverSSH(args ...string) Daemon { return sshfsOverSSH(false, args) }
+
+// SSHFSAsking is SSHFSOverSSH with an sshd that takes only Password, which is typed at a terminal.
+func SSHFSAsking() Daemon { return sshfsOverSSH(true, nil) }
+
+// shadowLine gives root Password. It covers /etc/shadow for that sshd alone, in a mount namespace of its own.
+const shadowLine = "root:$5$belay$ZBVM7iGsYHyOPW3iJ7SDH8Xlt1FNABzjEyHfVvII5U1:20000::::::\n"
+
+func sshfsOverSSH(byPassword bool, args []string) Daemon {
+	return Daemon{Name: "sshfs-sshd", Tools: []string{"sshfs", "ssh", "ssh-keygen", "unshare", sshd}, HardLinks: true, Configure: func(s *Store) error {
 		in := func(name string) string { return filepath.Join(s.Home, name) }
 		ports, err := freePorts(1)
 		if err != nil {
@@ -32,12 +40,20 @@ func SSHFSOverSSH(args ...string) Daemon {
 		client := fmt.Sprintf("Port %s\nIdentityFile %s\nUserKnownHostsFile %s\nIdentitiesOnly yes\nIdentityAgent none\nBatchMode yes\n"+
 			// The default exchange takes most of a second.
 			"KexAlgorithms curve25519-sha256\n", ports[0], in("client"), in("known"))
+		argv := []string{sshd, "-D", "-e", "-f", in("sshd.conf")}
+		if byPassword {
+			// Both programs keep the first value of a setting.
+			server, client = "AuthenticationMethods password\nPermitRootLogin yes\n"+server, "BatchMode no\n"+client
+			argv = append([]string{"unshare", "-m", "sh", "-c", `mount --bind "$0" /etc/shadow && exec "$@"`, in("shadow")}, argv...)
+			err = errors.Join(err, WriteFile(in("shadow"), []byte(shadowLine)))
+			s.Password, s.Prompt = ByTerminal, "password:"
+		}
 		// sshd wants a folder in /run, which is the namespace's own.
 		if err := errors.Join(err, os.MkdirAll("/run/sshd", 0o755), WriteFile(in("sshd.conf"), []byte(server)),
 			WriteFile(in("ssh.conf"), []byte(client)), WriteFile(in("known"), append([]byte("* "), hostKey...))); err != nil {
 			return err
 		}
-		if s.server, err = Launch(Command{Argv: []string{sshd, "-D", "-e", "-f", in("sshd.conf")}, Stderr: in("sshd.log")}); err != nil {
+		if s.server, err = Launch(Command{Argv: argv, Stderr: in("sshd.log")}); err != nil {
 			return err
 		}
 		// It writes its PID once it listens.

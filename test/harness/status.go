@@ -41,6 +41,7 @@ type Status struct {
 	HolderPID          int          `json:"holderPID"`
 	Restarts           int          `json:"restarts"`
 	LastExit           string       `json:"lastExit"`
+	CrashLoop          string       `json:"crashLoop"`
 	LastPauseMs        float64      `json:"lastPauseMs"`
 	LastDaemonStartMs  float64      `json:"lastDaemonStartMs"`
 	UndurableBytes     int64        `json:"undurableBytes"`
