@@ -47,8 +47,9 @@ type Store struct {
 	Password PasswordWay
 	Prompt   string
 
-	server *Process
-	device *os.File
+	server  *Process
+	cluster []*Process
+	device  *os.File
 }
 
 // Prepare makes a store that holds seed. Call Close afterwards.
@@ -84,6 +85,9 @@ func (s *Store) Holds(want Tree) error {
 func (s *Store) Close() error {
 	if s.server != nil {
 		s.server.Signal(syscall.SIGKILL)
+	}
+	for _, server := range s.cluster {
+		server.Signal(syscall.SIGKILL)
 	}
 	if s.device != nil {
 		_ = s.device.Close()

@@ -20,7 +20,9 @@ func TestStoresKeepWhatAPlainMountWrote(t *testing.T) {
 	if daemon, given := harness.GivenS3Daemon(); given {
 		daemons = append(daemons, daemon)
 	}
-	for _, daemon := range daemons {
+	served, err := harness.ServedDaemons()
+	harness.Check(t, err)
+	for _, daemon := range append(daemons, served...) {
 		t.Run(daemon.Name, func(t *testing.T) {
 			store := harness.NewStore(t, daemon, harness.Tree{"d/": nil, "d/seed": []byte("seed")})
 			harness.Check(t, store.WithPlainMount(harness.Tree{"d/new": []byte("new")}.Write))

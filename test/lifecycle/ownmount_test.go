@@ -144,7 +144,7 @@ func TestFolderWithFilesIsCoveredIfTheDaemonAllows(t *testing.T) {
 
 func TestRcloneInTheBackgroundFindsItsMount(t *testing.T) {
 	// The shell notes how the process that waits for the mount has ended.
-	daemon := wrapped(with(harness.Rclone(), "--daemon"), `"$@"; echo "rclone returned $?" >>"$HOME/returns"`)
+	daemon := wrapped(with(harness.Rclone(), "--daemon", "--daemon-wait", "30s"), `"$@"; echo "rclone returned $?" >>"$HOME/returns"`)
 	forBothUsers(t, map[string]harness.Daemon{"rclone": daemon}, func(t *testing.T, daemon harness.Daemon, user uint32) {
 		m := keptBy(t, user, daemon)
 		d := openDiary(t, m)

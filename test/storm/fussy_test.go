@@ -118,7 +118,9 @@ func TestStormOverRealDaemonsThatLookAround(t *testing.T) {
 	if soaking() {
 		daemons = append(daemons, harness.NTFSImage(), harness.GocryptfsAsking(harness.ByTerminal), harness.SSHFSAsking())
 	}
-	for _, daemon := range daemons {
+	served, err := harness.ServedDaemons()
+	harness.Check(t, err)
+	for _, daemon := range append(daemons, served...) {
 		t.Run(daemon.Name, func(t *testing.T) {
 			t.Parallel()
 			c := calmThenStorm(t, daemon, func(*crew) {})

@@ -3,6 +3,7 @@
 //
 // BELAY_KILLS sets the number of kills in each storm, and BELAY_SEED the random seed.
 // BELAY_SOAK=1 adds the slower daemons and the full sizes, and BELAY_S3_DAEMON a daemon of your own.
+// BELAY_SERVED_DAEMONS adds those that need large servers, such as glusterfs.
 package storm
 
 import (
