@@ -57,7 +57,7 @@ func Habits() []Habit {
 }
 
 // Busy is what UnmountsWhenIdle prints when it first finds its mount in use.
-const Busy = "fussyfs: the mount is busy"
+const Busy = "the mount is busy"
 
 const prompt = "Password for fussyfs: "
 

@@ -95,8 +95,8 @@ func awaitLog(t *testing.T, m *harness.Mount, text string) {
 
 func wantRestarts(t *testing.T, m *harness.Mount, want int) {
 	t.Helper()
-	if status := must(m.Status())(t); status.Restarts != want || !status.Whole() {
-		t.Fatalf("want a whole mount with %d restarts, got %+v", want, status)
+	if status := must(m.Await(harness.Status.Whole))(t); status.Restarts != want {
+		t.Fatalf("want %d restarts, got %+v", want, status)
 	}
 }
 
@@ -120,7 +120,10 @@ func TestCommandWithTheRealPathIsKept(t *testing.T) {
 }
 
 func TestFolderWithFilesIsRefusedAsWithoutBelay(t *testing.T) {
-	daemons := map[string]harness.Daemon{"rclone": harness.Rclone(), "fussyfs": fussyfs.Daemon(fussyfs.WantsABareFolder)}
+	daemons := map[string]harness.Daemon{"fussyfs": fussyfs.Daemon(fussyfs.WantsABareFolder)}
+	if os.Getenv("BELAY_SOAK") != "" {
+		daemons["rclone"] = harness.CurrentRclone() // Debian's mounts over files.
+	}
 	forBothUsers(t, daemons, func(t *testing.T, daemon harness.Daemon, user uint32) {
 		m, err := harness.Start(harness.NewStore(t, daemon, nil), harness.Options{User: user, Covered: harness.Tree{"file": nil}})
 		if err == nil {
@@ -169,10 +172,15 @@ func TestDaemonThatWatchesItsInodeIsContent(t *testing.T) {
 		d := openDiary(t, m)
 		awaitApprovals(t, m, 1)
 		wantRestarts(t, m, 0)
-		// The thread that waits for the answer keeps the dead daemon from exiting.
-		harness.Check(t, fussyfs.Doom(m.Store))
+		if user == 0 {
+			// The thread that waits for the answer keeps the dead daemon from exiting.
+			harness.Check(t, fussyfs.Doom(m.Store))
+		} else {
+			// This daemon is shown an empty mount, whose calls never reach it.
+			must(m.Kill(harness.RoleDaemon))(t)
+		}
 		awaitApprovals(t, m, 2)
-		d.note(t, "the daemon died in a call of its own")
+		d.note(t, "the daemon died")
 		wantRestarts(t, m, 1)
 		d.finish(t)
 	})

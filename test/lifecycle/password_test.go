@@ -47,6 +47,9 @@ func wantPasswordOnlyInMemory(t *testing.T, m *harness.Mount) {
 	t.Helper()
 	var paths []string
 	harness.Check(t, filepath.WalkDir(m.StateDir, func(path string, entry fs.DirEntry, err error) error {
+		if path != m.StateDir && harness.Mounted(path) {
+			return fs.SkipDir // An ordinary user's daemon is shown an empty mount there.
+		}
 		if err == nil && entry.Type().IsRegular() {
 			paths = append(paths, path)
 		}
