@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -35,17 +36,39 @@ func (d *daemon) daemonize(args []string) error {
 	return d.approve()
 }
 
-// mountFromChild returns a descriptor of /dev/fuse that a child has mounted. The child inherits
-// it under the same number, as after a fork.
-func (d *daemon) mountFromChild(args []string) (int, error) {
-	device, err := unix.Open("/dev/fuse", unix.O_RDWR, 0)
-	if err != nil {
-		return -1, fmt.Errorf("open /dev/fuse: %w", err)
+// openDevice opens /dev/fuse so that a child inherits it under the same number, as after a fork.
+func (d *daemon) openDevice() (err error) {
+	if d.device, err = unix.Open("/dev/fuse", unix.O_RDWR, 0); err != nil {
+		return fmt.Errorf("open /dev/fuse: %w", err)
 	}
-	if err := childCommand(args, "--device", strconv.Itoa(device)).Run(); err != nil {
-		return -1, fmt.Errorf("mount from a child: %w", err)
+	return nil
+}
+
+func (d *daemon) mountFromChild(args []string) error {
+	if err := d.openDevice(); err != nil {
+		return err
 	}
-	return device, nil
+	if err := childCommand(args, "--device", strconv.Itoa(d.device)).Run(); err != nil {
+		return fmt.Errorf("mount from a child: %w", err)
+	}
+	return nil
+}
+
+// supervise returns once a child has exited by itself.
+func (d *daemon) supervise(args []string) error {
+	if err := d.openDevice(); err != nil {
+		return err
+	}
+	if err := d.mountDevice(); err != nil {
+		return err
+	}
+	for {
+		child := childCommand(args, "--device", strconv.Itoa(d.device))
+		if err := child.Run(); child.ProcessState == nil || child.ProcessState.Exited() {
+			return err
+		}
+		time.Sleep(time.Second)
+	}
 }
 
 func (d *daemon) mountDevice() error {

@@ -39,6 +39,9 @@ const (
 	TestsARemount Habit = "tests-a-remount"
 	// MountsFromAChild opens /dev/fuse, has a child mount it, and serves it itself, as glusterfs does.
 	MountsFromAChild Habit = "mounts-from-a-child"
+	// SupervisesItsServer mounts, has a child serve, and starts another on the same descriptor if that
+	// one dies, as JuiceFS does. The new child knows none of the files that are open.
+	SupervisesItsServer Habit = "supervises-its-server"
 	// WantsAnEmptyTempFolder refuses to start while its --tmp-path has files, and leaves some
 	// there if it is killed. Its program has the name of blobfuse2, which does the same.
 	WantsAnEmptyTempFolder Habit = "wants-an-empty-temp-folder"
@@ -52,7 +55,8 @@ const (
 func Habits() []Habit {
 	return []Habit{
 		GuardsItsSource, UnmountsWhenIdle, PasswordFromFile, PasswordFromStdin, PasswordFromTerminal, WantsABareFolder,
-		WatchesItsInode, Daemonizes, TestsARemount, MountsFromAChild, WantsAnEmptyTempFolder, CleansUp, UsesItsMount,
+		WatchesItsInode, Daemonizes, TestsARemount, MountsFromAChild, SupervisesItsServer, WantsAnEmptyTempFolder,
+		CleansUp, UsesItsMount,
 	}
 }
 

@@ -24,7 +24,7 @@ type daemon struct {
 	passwordFile, tempFolder string
 	// child says that another process of this run started this one.
 	child bool
-	// device is the descriptor that a child is to mount.
+	// device is the descriptor of /dev/fuse that a parent and its child share, or -1.
 	device int
 	// doomed makes the next request for the root's attributes kill the process.
 	doomed atomic.Bool
@@ -46,6 +46,8 @@ func run(args []string) error {
 	switch {
 	case d.habit == Daemonizes && !d.child:
 		return d.daemonize(args)
+	case d.habit == SupervisesItsServer && !d.child:
+		return d.supervise(args)
 	case d.habit == MountsFromAChild && d.child:
 		return d.mountDevice()
 	}
@@ -87,14 +89,15 @@ func (d *daemon) serve(args []string) error {
 }
 
 func (d *daemon) mount(args []string) (*fuse.Server, error) {
-	target := d.mountpoint
 	if d.habit == MountsFromAChild {
-		device, err := d.mountFromChild(args)
-		if err != nil {
+		if err := d.mountFromChild(args); err != nil {
 			return nil, err
 		}
+	}
+	target := d.mountpoint
+	if d.device >= 0 {
 		// go-fuse takes this for a descriptor that is mounted already.
-		target = fmt.Sprintf("/dev/fd/%d", device)
+		target = fmt.Sprintf("/dev/fd/%d", d.device)
 	}
 	var store syscall.Stat_t
 	if err := syscall.Stat(d.store, &store); err != nil {
@@ -107,7 +110,7 @@ func (d *daemon) mount(args []string) (*fuse.Server, error) {
 	return fs.Mount(target, top, &fs.Options{
 		EntryTimeout: &timeout, AttrTimeout: &timeout, RootStableAttr: &fs.StableAttr{Ino: 1},
 		MountOptions: fuse.MountOptions{
-			Name: "fussyfs", FsName: d.store, DirectMount: d.habit != MountsFromAChild,
+			Name: "fussyfs", FsName: d.store, DirectMount: d.device < 0,
 			// With passthrough, files would go on working on a plain mount whose daemon has gone.
 			DisabledCapabilities: fuse.CAP_PASSTHROUGH,
 		},
