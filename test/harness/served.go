@@ -173,12 +173,15 @@ func cephFuse() Daemon {
 				return err
 			}
 		}
-		s.Argv = []string{"ceph-fuse", "-f", "{}"}
+		// A killed client keeps its rights to files until its session times out, and its successor would wait for that.
+		s.Argv = []string{"sh", "-c", `ceph tell mds.a client evict && exec ceph-fuse -f "$0"`, "{}"}
 		return s.UsePlainMounts()
 	}}
 }
 
 // gcsfuse talks to fake-gcs-server. Without its flags for the machine, it would ask a metadata server.
+// In release 1.52 the server's answer to PATCH lacks the metageneration. Unless that is mended, a write
+// after a change of a file's time ends in ESTALE, on a plain mount too.
 func gcsfuse() Daemon {
 	return Daemon{Name: "gcsfuse", Tools: []string{"gcsfuse", "fake-gcs-server", "fusermount3"}, Configure: func(s *Store) error {
 		ports, err := freePorts(1)

@@ -30,6 +30,7 @@ func calmThenStorm(t *testing.T, daemon harness.Daemon, settled func(*crew)) *cr
 	t.Helper()
 	calm, kills := calmAndKills(t)
 	c := startCrew(t, daemon, harness.Options{Watchdog: calm + watchdogFor(kills)}, []job{reader(), slowAppender()})
+	harness.Check(t, c.advance())
 	settled(c)
 	time.Sleep(calm)
 	status, err := c.mount.Status()
@@ -102,7 +103,7 @@ func TestStormOverFussyDaemons(t *testing.T) {
 					return nil
 				})
 				// By now the jobs have their files open, and the mount is busy.
-				harness.Check(t, errors.Join(c.advance(), fussyfs.Idle(c.store)))
+				harness.Check(t, fussyfs.Idle(c.store))
 			})
 			end := c.unmount
 			if habit == fussyfs.UnmountsWhenIdle {
