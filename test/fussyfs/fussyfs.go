@@ -82,7 +82,7 @@ func Daemon(habit Habit) harness.Daemon {
 		var err error
 		switch habit {
 		case PasswordFromFile:
-			s.Password, flags = harness.ByPipe, append(flags, "--password-file", harness.PasswordPipe)
+			s.Password, flags = harness.ByPipe, append(flags, "--password-file", harness.SubstitutedPipe)
 		case PasswordFromStdin:
 			s.Password = harness.ByStdin
 		case PasswordFromTerminal:

@@ -18,7 +18,7 @@ const Password = "periwinkle-anvil-73"
 type PasswordWay string
 
 const (
-	// ByPipe is <(echo PASSWORD), for which the command line has PasswordPipe.
+	// ByPipe is <(echo PASSWORD), for which the command line has SubstitutedPipe.
 	ByPipe PasswordWay = "pipe"
 	// ByStdin is echo PASSWORD | COMMAND.
 	ByStdin PasswordWay = "stdin"
@@ -26,8 +26,8 @@ const (
 	ByTerminal PasswordWay = "terminal"
 )
 
-// PasswordPipe is what bash puts in place of a command's first <(...).
-const PasswordPipe = "/dev/fd/63"
+// SubstitutedPipe is what bash puts in place of a command's first <(...).
+const SubstitutedPipe = "/dev/fd/63"
 
 // piped returns a command line that runs argv with the password in a pipe, if that is the way.
 func (way PasswordWay) piped(argv []string) []string {
@@ -113,7 +113,7 @@ func GocryptfsAsking(way PasswordWay) Daemon {
 		s.Password, s.Prompt = way, "Password:"
 		s.Argv = []string{"gocryptfs", "-fg", "-nosyslog", cipher, "{}"}
 		if way == ByPipe {
-			s.Argv = slices.Insert(s.Argv, 1, "-passfile", PasswordPipe)
+			s.Argv = slices.Insert(s.Argv, 1, "-passfile", SubstitutedPipe)
 		}
 		if err := os.Mkdir(cipher, 0o755); err != nil {
 			return err

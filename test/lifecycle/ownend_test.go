@@ -57,7 +57,7 @@ func TestSigtermToADaemonIsARestart(t *testing.T) {
 	}
 	for _, daemon := range []harness.Daemon{
 		harness.Rclone(), harness.SSHFS(), harness.S3FS(), harness.Bindfs(), harness.Gocryptfs(), harness.Mergerfs(),
-		harness.NTFS(), fussyfs.Daemon(fussyfs.CleansUp),
+		harness.Dummyfs(), harness.NTFS(), fussyfs.Daemon(fussyfs.CleansUp),
 	} {
 		t.Run(daemon.Name, func(t *testing.T) {
 			t.Parallel()
