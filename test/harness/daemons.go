@@ -43,8 +43,13 @@ type Store struct {
 	Dir string
 	// Read returns what is stored, without asking the mounted daemon.
 	Read func() (Tree, error)
+	// Password is how each mount command gets the password, if it needs one. Prompt is what asks for it at a terminal.
+	Password PasswordWay
+	Prompt   string
 
-	server *Process
+	server  *Process
+	cluster []*Process
+	device  *os.File
 }
 
 // Prepare makes a store that holds seed. Call Close afterwards.
@@ -81,6 +86,12 @@ func (s *Store) Close() error {
 	if s.server != nil {
 		s.server.Signal(syscall.SIGKILL)
 	}
+	for _, server := range s.cluster {
+		server.Signal(syscall.SIGKILL)
+	}
+	if s.device != nil {
+		_ = s.device.Close()
+	}
 	return os.RemoveAll(s.Home)
 }
 
@@ -110,6 +121,13 @@ func RcloneCached(flags ...string) Daemon {
 		Name: "rclone-cached", Tools: []string{"rclone", "fusermount3"},
 		Configure: rclone(append([]string{"--vfs-cache-mode", "writes"}, flags...)...),
 	}
+}
+
+// RcloneInBackground is RcloneCached with --daemon, which returns once it finds its mount in the mount table.
+func RcloneInBackground() Daemon {
+	d := RcloneCached("--daemon", "--vfs-write-back", "1s")
+	d.Name = "rclone-daemon"
+	return d
 }
 
 func rclone(flags ...string) func(*Store) error {

@@ -9,14 +9,20 @@ import (
 
 // A store that is read through a plain mount must show its seed, and what an earlier mount wrote.
 func TestStoresKeepWhatAPlainMountWrote(t *testing.T) {
-	daemons := []harness.Daemon{harness.Fuse2fs(), harness.FuseZip(), harness.Archivemount(), harness.Cryfs(), harness.FuseOverlayfs()}
+	daemons := []harness.Daemon{
+		harness.Fuse2fs(), harness.FuseZip(), harness.Archivemount(), harness.Cryfs(), harness.FuseOverlayfs(),
+		harness.NTFS(), harness.NTFSImage(), harness.ExFAT(), harness.SSHFSAsking(),
+		harness.GocryptfsAsking(harness.ByPipe), harness.GocryptfsAsking(harness.ByStdin), harness.GocryptfsAsking(harness.ByTerminal),
+	}
 	if os.Getenv("BELAY_SOAK") != "" {
 		daemons = append(daemons, harness.CurrentRclone(), harness.CurrentRcloneCached("--vfs-write-back", "0"), harness.SeaweedFS())
 	}
 	if daemon, given := harness.GivenS3Daemon(); given {
 		daemons = append(daemons, daemon)
 	}
-	for _, daemon := range daemons {
+	served, err := harness.ServedDaemons()
+	harness.Check(t, err)
+	for _, daemon := range append(daemons, served...) {
 		t.Run(daemon.Name, func(t *testing.T) {
 			store := harness.NewStore(t, daemon, harness.Tree{"d/": nil, "d/seed": []byte("seed")})
 			harness.Check(t, store.WithPlainMount(harness.Tree{"d/new": []byte("new")}.Write))

@@ -3,18 +3,20 @@
 //
 // BELAY_KILLS sets the number of kills in each storm, and BELAY_SEED the random seed.
 // BELAY_SOAK=1 adds the slower daemons and the full sizes, and BELAY_S3_DAEMON a daemon of your own.
+// BELAY_SERVED_DAEMONS adds those that need large servers, such as glusterfs.
 package storm
 
 import (
 	"os"
 	"testing"
 
+	"github.com/belay-storage/belay/test/fussyfs"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lazyfs"
 )
 
 func TestMain(m *testing.M) {
-	os.Exit(harness.Isolate(harness.Config{Driver: true, Helpers: []harness.Helper{lazyfs.Helper()}}, m.Run))
+	os.Exit(harness.Isolate(harness.Config{Driver: true, Helpers: []harness.Helper{lazyfs.Helper(), fussyfs.Helper()}}, m.Run))
 }
 
 func soaking() bool { return os.Getenv("BELAY_SOAK") != "" }
