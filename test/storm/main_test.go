@@ -7,6 +7,7 @@
 package storm
 
 import (
+	"flag"
 	"os"
 	"testing"
 
@@ -16,6 +17,10 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	// The tests that run side by side mostly wait, so more may run than there are processors.
+	if err := flag.Set("test.parallel", "6"); err != nil {
+		panic(err)
+	}
 	os.Exit(harness.Isolate(harness.Config{Driver: true, Helpers: []harness.Helper{lazyfs.Helper(), fussyfs.Helper()}}, m.Run))
 }
 
