@@ -120,10 +120,8 @@ func TestCommandWithTheRealPathIsKept(t *testing.T) {
 }
 
 func TestFolderWithFilesIsRefusedAsWithoutBelay(t *testing.T) {
-	daemons := map[string]harness.Daemon{"fussyfs": fussyfs.Daemon(fussyfs.WantsABareFolder)}
-	if os.Getenv("BELAY_SOAK") != "" {
-		daemons["rclone"] = harness.CurrentRclone() // Debian's mounts over files.
-	}
+	// Debian's rclone mounts over files.
+	daemons := map[string]harness.Daemon{"rclone": harness.CurrentRclone(), "fussyfs": fussyfs.Daemon(fussyfs.WantsABareFolder)}
 	forBothUsers(t, daemons, func(t *testing.T, daemon harness.Daemon, user uint32) {
 		m, err := harness.Start(harness.NewStore(t, daemon, nil), harness.Options{User: user, Covered: harness.Tree{"file": nil}})
 		if err == nil {
