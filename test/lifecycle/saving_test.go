@@ -117,6 +117,7 @@ func TestCallersAreFreedWhileADaemonSaves(t *testing.T) {
 func TestUnmountTellsOfASaveThatItCutsShortAfterTheRelaysDeath(t *testing.T) {
 	t.Parallel()
 	m := harness.Kept(t, slowArchive())
+	harness.Check(t, harness.WriteFile(m.Path("file"), []byte("data")))
 	must(m.Kill(harness.RoleRelay))(t)
 	wantRefusal(t, m, []string{"unmount", "--force", "--timeout", "1s"}, "had to be killed")
 }

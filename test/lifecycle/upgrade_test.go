@@ -138,7 +138,7 @@ func TestFailedUpgradeLeavesTheOldDaemonServing(t *testing.T) {
 	underLoad(t, m, func() {
 		for _, c := range []struct{ argv, words []string }{
 			{[]string{"no-such-daemon", "{}"}, []string{"not found"}},
-			{[]string{"bindfs", m.Store.Dir, m.Store.Home}, []string{"{}"}},
+			{[]string{"bindfs", m.Store.Dir, must(harness.Scratch())(t)}, []string{"{}"}},
 			{[]string{"bindfs", m.Store.Path("missing"), "{}"}, []string{"goes on as before", "No such file"}},
 			{[]string{"bindfs", "-o", "ro", m.Store.Dir, "{}"}, []string{"mount options ro,"}},
 			{[]string{"bindfs", "--no-allow-other", m.Store.Dir, "{}"}, []string{"allow_other"}},

@@ -29,6 +29,13 @@ type descriptor struct {
 	flags int
 }
 
+func descriptorOf(pid, number int) descriptor {
+	var offset, flags int
+	info, _ := os.ReadFile(proc.Path(pid, "fdinfo/"+strconv.Itoa(number))) // If it has exited, nothing is replaced.
+	_, _ = fmt.Sscanf(string(info), "pos: %d\nflags: %o", &offset, &flags)
+	return descriptor{number: number, flags: flags & unix.O_CLOEXEC}
+}
+
 // swap is what a borrowed process is to get.
 type swap struct {
 	socket int
@@ -44,7 +51,7 @@ func (t *Trap) give(call stoppedCall, device, socket int) error {
 			return errors.New("the daemon shares /dev/fuse between processes, and only one could be given the socket: " + err.Error())
 		}
 	}
-	if err := call.replace(descriptor{number: device, flags: unix.O_CLOEXEC}, socket); err != nil {
+	if err := call.replace(descriptorOf(caller, device), socket); err != nil {
 		return fmt.Errorf("give the daemon its socket: %w", err)
 	}
 	return nil
@@ -116,10 +123,7 @@ func copiesIn(pid, caller, device int) (copies []descriptor) {
 		order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(pid), uintptr(caller), compareFiles, uintptr(number), uintptr(device), 0)
 		// Where the kernel will not compare them, a fork has kept the number.
 		if errno == 0 && order == 0 || errno != 0 && number == device {
-			var offset, flags int
-			info, _ := os.ReadFile(proc.Path(pid, "fdinfo/"+entry.Name()))
-			_, _ = fmt.Sscanf(string(info), "pos: %d\nflags: %o", &offset, &flags)
-			copies = append(copies, descriptor{number: number, flags: flags & unix.O_CLOEXEC})
+			copies = append(copies, descriptorOf(pid, number))
 		}
 	}
 	return copies
