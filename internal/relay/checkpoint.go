@@ -154,6 +154,33 @@ func (t *task) awaitRoom() error {
 	if bytes > 0 && !full || !t.considerCheckpoint(full) {
 		return nil
 	}
+	return t.awaitCheckpoint()
+}
+
+// outlastRemoved is for an RMDIR that fails although all that the daemon lists in the folder has been
+// removed. One that removes names in the background can take them in again as it fills a cold cache,
+// which is the case after each restart. The next daemon shows what the store has, and gets the call again.
+func (t *task) outlastRemoved(folder state.NodeRef) error {
+	if folder == 0 || t.req.retried || !t.keepsHistory() || t.s.Traits.SoleClient || !t.st.Bound(folder) {
+		return nil
+	}
+	path, tree := t.st.Path(folder), t.history.tree
+	if !tree.Involves(path) {
+		return nil
+	}
+	const most = 1000
+	entries, err := t.entriesIn(t.st.DaemonID(folder), most)
+	stays := func(d wire.Dirent) bool { return !tree.Involves(path+"/"+d.Name) || tree.Has(path+"/"+d.Name) }
+	if err != nil || slices.ContainsFunc(entries, stays) || !t.considerCheckpoint(true) {
+		return unlessSevered(err)
+	}
+	t.req.retried = true
+	return t.awaitCheckpoint()
+}
+
+// awaitCheckpoint returns errSevered if the one that is being prepared comes about.
+func (t *task) awaitCheckpoint() error {
+	q := t.req
 	q.awaitsRoom = true
 	defer func() { q.awaitsRoom = false }()
 	for t.checkpoint.preparing {

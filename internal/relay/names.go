@@ -123,7 +123,9 @@ func (t *task) removeName(parent state.NodeRef) error {
 	case t.isPlaceholder(t.st.Child(place)):
 		t.removed(place)
 	case q.Displaced == 0:
-		if _, err := t.apply(parent, nil, q.Body); err != nil && !q.landedLate(err) {
+		if _, err := t.apply(parent, nil, q.Body); errors.Is(err, unix.ENOTEMPTY) {
+			return cmp.Or(t.outlastRemoved(t.st.Child(place)), err)
+		} else if err != nil && !q.landedLate(err) {
 			return err
 		}
 		t.removed(place)

@@ -101,3 +101,15 @@ func TestRemovedFolderWithANewOpenFileIsLoudAndSparesTheDaemon(t *testing.T) {
 	s.bringBack()
 	s.await(func(now harness.Status) bool { return slices.Equal(now.Lost, []string{"folder/file"}) })
 }
+
+func TestFolderThatHasBeenEmptiedIsRemovedThoughTheDaemonStillSeesItsFiles(t *testing.T) {
+	s := kept(t, scripted.Daemon(), files("d/", "", "d/first", "x", "d/second", "x"))
+	s.must(unix.Unlink(s.Path("d/first")))
+	if s.fails("rmdir", unix.Rmdir(s.Path("d")), unix.ENOTEMPTY); s.status().Restarts != 0 {
+		t.Error("a folder that is not empty has cost a restart")
+	}
+	s.must(unix.Unlink(s.Path("d/second")))
+	s.must(s.control().Arm(scripted.Trap{Op: scripted.Rmdir, Action: scripted.SayNotEmpty}))
+	s.must(errors.Join(unix.Rmdir(s.Path("d")), s.control().Sprung()))
+	s.stores(files())
+}

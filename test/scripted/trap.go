@@ -55,6 +55,8 @@ func (t *trapped) around(cancel <-chan struct{}, in *fuse.InHeader, op Op, name 
 	case FailThenDie:
 		time.AfterFunc(20*pollInterval, func() { _ = unix.Kill(os.Getpid(), unix.SIGKILL) })
 		return fuse.EIO
+	case SayNotEmpty:
+		return fuse.Status(unix.ENOTEMPTY)
 	case DieBefore:
 		err = unix.Kill(os.Getpid(), unix.SIGKILL)
 	default:
