@@ -27,6 +27,8 @@ const (
 type checkpoint struct {
 	// preparing says that its task runs, and holding that this holds new requests back.
 	preparing, holding bool
+	// doubting says that it is for a removed name that the daemon has shown.
+	doubting bool
 	// dismissedAt is when the daemon was told to exit, until the next one serves.
 	dismissedAt time.Duration
 	// notBefore is the earliest time for the next, and notEvenUrgent for one that a full journal asks for.
@@ -157,27 +159,6 @@ func (t *task) awaitRoom() error {
 	return t.awaitCheckpoint()
 }
 
-// outlastRemoved is for an RMDIR that fails although all that the daemon lists in the folder has been
-// removed. One that removes names in the background can take them in again as it fills a cold cache,
-// which is the case after each restart. The next daemon shows what the store has, and gets the call again.
-func (t *task) outlastRemoved(folder state.NodeRef) error {
-	if folder == 0 || t.req.retried || !t.keepsHistory() || t.s.Traits.SoleClient || !t.st.Bound(folder) {
-		return nil
-	}
-	path, tree := t.st.Path(folder), t.history.tree
-	if !tree.Involves(path) {
-		return nil
-	}
-	const most = 1000
-	entries, err := t.entriesIn(t.st.DaemonID(folder), most)
-	stays := func(d wire.Dirent) bool { return !tree.Involves(path+"/"+d.Name) || tree.Has(path+"/"+d.Name) }
-	if err != nil || slices.ContainsFunc(entries, stays) || !t.considerCheckpoint(true) {
-		return unlessSevered(err)
-	}
-	t.req.retried = true
-	return t.awaitCheckpoint()
-}
-
 // awaitCheckpoint returns errSevered if the one that is being prepared comes about.
 func (t *task) awaitCheckpoint() error {
 	q := t.req
@@ -259,6 +240,7 @@ func (r *Relay) endSaving() {
 // checkpointServed notes that a daemon serves again.
 func (r *Relay) checkpointServed() {
 	c := &r.checkpoint
+	r.session.believed, c.doubting = c.doubting && c.dismissedAt != 0, false
 	if misses := r.st.Mount.Misses; misses > 0 && (r.session.AfterCleanExit || c.dismissedAt != 0) {
 		c.notEvenUrgent = r.now + time.Second<<misses
 	}

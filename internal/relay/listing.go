@@ -72,27 +72,12 @@ func (t *task) list(n state.NodeRef, h state.HandleRef) error {
 	return nil
 }
 
-// listAgain has a new daemon list a folder that its predecessor listed for an application, before
-// names in it are removed. A daemon that removes them in the background would otherwise first list
-// the folder for its RMDIR, and could find them still there.
-func (t *task) listAgain(dir state.NodeRef) error {
-	f := t.st.Nodes.At(dir).File
-	if f == 0 || !t.keepsHistory() {
-		return nil
-	}
-	for h, handle := range t.st.HandlesOf(f) {
-		if t.s.listings[h] == nil && !handle.Listing.Empty() {
-			t.s.listings[h] = &listing{}
-			_, err := t.namesIn(t.st.DaemonID(dir))
-			return unlessSevered(err)
-		}
-	}
-	return nil
-}
-
 func (t *task) listLive(n state.NodeRef, h state.HandleRef, l *listing, in wire.IOIn) error {
 	plus, start := t.req.Op == wire.OpReaddirplus, int(in.Offset)
 	entries, err := t.nextEntries(n, h, l, in)
+	if err == nil {
+		err = t.doubtRemoved(n, entries...)
+	}
 	if err != nil {
 		return err
 	}
@@ -220,6 +205,9 @@ func (t *task) takeSnapshot(n state.NodeRef, h state.HandleRef) ([]wire.Dirent, 
 			return nil, err
 		}
 		entries, next := t.visible(body, false, in.Offset)
+		if err := t.doubtRemoved(n, entries...); err != nil {
+			return nil, err
+		}
 		for _, d := range entries {
 			if number, ok := numbers[d.Name]; ok {
 				snapshot[number] = d

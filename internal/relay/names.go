@@ -110,9 +110,6 @@ func (t *task) removeName(parent state.NodeRef) error {
 	defer release()
 	t.holdFolder(parent)
 	if err == nil {
-		err = t.listAgain(parent)
-	}
-	if err == nil {
 		err = t.makeWay(place)
 	}
 	switch {
@@ -124,7 +121,7 @@ func (t *task) removeName(parent state.NodeRef) error {
 		t.removed(place)
 	case q.Displaced == 0:
 		if _, err := t.apply(parent, nil, q.Body); errors.Is(err, unix.ENOTEMPTY) {
-			return cmp.Or(t.outlastRemoved(t.st.Child(place)), err)
+			return cmp.Or(t.doubtNotEmpty(t.st.Child(place)), err)
 		} else if err != nil && !q.landedLate(err) {
 			return err
 		}

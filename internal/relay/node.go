@@ -156,6 +156,9 @@ func (t *task) find(parent state.NodeRef) error {
 		t.answerAsIs(body)
 		return nil
 	}
+	if err := t.doubtRemoved(parent, wire.Dirent{Name: place.Name}); err != nil {
+		return err
+	}
 	if err := t.bindOtherLinks(entry.Attr); err != nil {
 		return err
 	}

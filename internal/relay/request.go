@@ -31,8 +31,8 @@ type request struct {
 	interrupted, forwarded bool
 	// doubted says that the journal has a note of what it may have changed.
 	doubted bool
-	// awaitsRoom says that its task waits for a checkpoint, and retried that its failure has cost one.
-	awaitsRoom, retried bool
+	// awaitsRoom says that its task waits for a checkpoint.
+	awaitsRoom bool
 }
 
 type message = wire.Request

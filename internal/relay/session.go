@@ -33,8 +33,10 @@ type session struct {
 	left bool
 	// checkpointed says that it was dismissed for a checkpoint, and witnessed that its top folder has been listed.
 	checkpointed, witnessed bool
-	errorsRealUntil         time.Duration
-	syncer                  syncer
+	// believed says that it follows a daemon which showed a removed name, and is not doubted in turn.
+	believed        bool
+	errorsRealUntil time.Duration
+	syncer          syncer
 	// writing counts the writes that it has in hand.
 	writing int
 

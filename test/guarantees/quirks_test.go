@@ -102,14 +102,30 @@ func TestRemovedFolderWithANewOpenFileIsLoudAndSparesTheDaemon(t *testing.T) {
 	s.await(func(now harness.Status) bool { return slices.Equal(now.Lost, []string{"folder/file"}) })
 }
 
-func TestFolderThatHasBeenEmptiedIsRemovedThoughTheDaemonStillSeesItsFiles(t *testing.T) {
-	s := kept(t, scripted.Daemon(), files("d/", "", "d/first", "x", "d/second", "x"))
-	s.must(unix.Unlink(s.Path("d/first")))
-	if s.fails("rmdir", unix.Rmdir(s.Path("d")), unix.ENOTEMPTY); s.status().Restarts != 0 {
-		t.Error("a folder that is not empty has cost a restart")
+func TestRemovedNameThatTheDaemonShowsAgainIsGone(t *testing.T) {
+	for name, gone := range map[string]func(scene) bool{
+		"lookup":  func(s scene) bool { return errors.Is(unix.Access(s.Path("d/file"), unix.F_OK), unix.ENOENT) },
+		"listing": func(s scene) bool { names, err := os.ReadDir(s.Path("d")); return len(names) == 0 && err == nil },
+		"rmdir":   func(s scene) bool { return unix.Rmdir(s.Path("d")) == nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := kept(t, scripted.Daemon(), files("d/", "", "d/file", "old"))
+			s.must(s.control().Arm(scripted.Trap{Op: scripted.Unlink, Action: scripted.PutOff}))
+			if s.must(unix.Unlink(s.Path("d/file"))); !gone(s) {
+				t.Error("the file is still there")
+			}
+		})
 	}
-	s.must(unix.Unlink(s.Path("d/second")))
-	s.must(s.control().Arm(scripted.Trap{Op: scripted.Rmdir, Action: scripted.SayNotEmpty}))
-	s.must(errors.Join(unix.Rmdir(s.Path("d")), s.control().Sprung()))
-	s.stores(files())
+}
+
+func TestRemovedNameThatAnotherClientMakesAgainStaysAndCostsOneRestart(t *testing.T) {
+	s := kept(t, scripted.Daemon(), files("lock", "old"))
+	for _, text := range []string{"theirs", "theirs again", "and again"} {
+		s.must(unix.Unlink(s.Path("lock")))
+		s.must(harness.WriteFile(s.Store.Path("lock"), []byte(text)))
+		s.shows("lock", text)
+	}
+	if status := s.status(); status.Restarts != 1 || len(status.Lost) > 0 {
+		t.Errorf("the status is %+v", status)
+	}
 }

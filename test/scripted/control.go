@@ -50,9 +50,9 @@ const (
 	DieBefore       Action = "killed-before-applied"
 	DieAfter        Action = "applied-then-killed"
 	FailThenDie     Action = "failed-then-killed" // with EIO, and a moment later
-	SayNotEmpty     Action = "not-empty"
-	Stall           Action = "stall" // until Release or an interrupt
-	Hold            Action = "hold"  // until Release
+	PutOff          Action = "applied-at-exit"    // for Unlink
+	Stall           Action = "stall"              // until Release or an interrupt
+	Hold            Action = "hold"               // until Release
 	SendRunt        Action = "shorter-than-a-header"
 	SendWrongLength Action = "wrong-length"
 	SendShortBody   Action = "short-body"

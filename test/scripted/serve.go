@@ -56,6 +56,9 @@ func serve(args []string) error {
 	}
 	go sendNotices(control, root.EmbeddedInode())
 	server.Serve()
+	if daemon.atExit != nil {
+		daemon.atExit()
+	}
 	return nil
 }
 

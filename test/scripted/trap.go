@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -23,7 +24,8 @@ type trapped struct {
 	keepPages bool
 	// With streamsOnly, streams has the open files that are being written, by their handles.
 	streamsOnly bool
-	mu          sync.Mutex // protects streams
+	mu          sync.Mutex // protects the fields below
+	atExit      func() fuse.Status
 	streams     map[uint64]bool
 }
 
@@ -55,8 +57,11 @@ func (t *trapped) around(cancel <-chan struct{}, in *fuse.InHeader, op Op, name 
 	case FailThenDie:
 		time.AfterFunc(20*pollInterval, func() { _ = unix.Kill(os.Getpid(), unix.SIGKILL) })
 		return fuse.EIO
-	case SayNotEmpty:
-		return fuse.Status(unix.ENOTEMPTY)
+	case PutOff:
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.atExit = apply
+		return fuse.OK
 	case DieBefore:
 		err = unix.Kill(os.Getpid(), unix.SIGKILL)
 	default:
@@ -132,7 +137,8 @@ func (t *trapped) Link(cancel <-chan struct{}, in *fuse.LinkIn, name string, out
 }
 
 func (t *trapped) Unlink(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return t.around(cancel, in, Unlink, name, func() fuse.Status { return t.RawFileSystem.Unlink(cancel, in, name) })
+	header, name := *in, strings.Clone(name) // It may be applied after its buffer has been used again.
+	return t.around(cancel, in, Unlink, name, func() fuse.Status { return t.RawFileSystem.Unlink(cancel, &header, name) })
 }
 
 func (t *trapped) Rmdir(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {

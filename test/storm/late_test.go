@@ -199,7 +199,7 @@ func TestEachProgramNoticesThatItsLastStepsAreLost(t *testing.T) {
 	daemon := lazyfs.Daemon(lazyfs.AtExit)
 	store := harness.NewStore(t, daemon, nil)
 	kept := featuresOf(t, store)
-	if all := (features{true, true, true, true, true, true, true, true, false}); kept != all {
+	if all := (features{true, true, true, true, true, true, true, true}); kept != all {
 		t.Fatalf("lazyfs seems to keep only %+v", kept)
 	}
 	for name, p := range programsFor(daemon, kept) {

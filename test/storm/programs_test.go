@@ -33,8 +33,8 @@ func programsFor(daemon harness.Daemon, kept features) programs {
 		// 4.18 garbles attributes, and resets a file's time and owner if its release comes late.
 		kept.xattrs, kept.fileTimes, kept.owners = false, false, false
 	case given.Name:
-		// An object may keep the attributes of the one that it replaces, and a listing may overtake a deletion.
-		kept.xattrs, kept.listsGhosts = false, true
+		// An object may keep the attributes of the one that it replaces.
+		kept.xattrs = false
 	}
 	keptForTar := kept
 	if !kept.timesAsTar {

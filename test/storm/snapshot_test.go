@@ -25,8 +25,6 @@ type features struct {
 	modes, owners, fileTimes, folderTimes, symlinks, hardLinks, xattrs bool
 	// timesAsTar says that a time holds even if it is set without the access time, and before the close.
 	timesAsTar bool
-	// listsGhosts says that it may list a name which it has just removed. Such a name counts as absent.
-	listsGhosts bool
 }
 
 // entry is a file, folder or link. What the daemon does not keep is left zero.
@@ -48,11 +46,7 @@ func (f features) snapshot(root string) (snapshot, error) {
 	found := snapshot{}
 	err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 		if err == nil && path != root {
-			name := strings.TrimPrefix(path, root+"/")
-			if found[name], err = f.describe(path); f.listsGhosts && errors.Is(err, fs.ErrNotExist) {
-				delete(found, name)
-				return nil
-			}
+			found[strings.TrimPrefix(path, root+"/")], err = f.describe(path)
 		}
 		return err
 	})

@@ -101,6 +101,12 @@ func (t *Tree) KeptTime(path string, mtime int64) bool {
 // Has reports whether the store should have something at a path.
 func (t *Tree) Has(path string) bool { return t.find(path) != nil }
 
+// Removed reports whether the last change to a name took it away.
+func (t *Tree) Removed(path string) bool {
+	e := t.findEntry(path)
+	return e != nil && e.changed && e.now == nil
+}
+
 // Content returns that of the file at a path, or nil.
 func (t *Tree) Content(path string) *Content {
 	if o := t.find(path); o != nil {
