@@ -1,6 +1,7 @@
 package operate_test
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"os"
@@ -62,6 +63,12 @@ func (e earlier) install(t *testing.T, flags ...string) release {
 	}
 	r := borrowRelease(t)
 	r.uninstall(t)
+	// Helm leaves a CRD as it finds it, and the cluster is to have that release's.
+	applyCRDs := func(chart string) {
+		suite.Must(cluster.Kubectl(context.Background(), "apply", "--server-side", "--force-conflicts", "--validate=false", "-f", chart+"/crds"))(t)
+	}
+	applyCRDs(e.chart())
+	t.Cleanup(func() { applyCRDs(thisChart) })
 	r.change(t, append([]string{"install", lab.Release, e.chart(), "--set-string", "image.tag=" + string(e), "--set", "rollRelays=true"}, flags...)...)
 	return r
 }
