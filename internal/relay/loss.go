@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"maps"
@@ -87,6 +88,15 @@ func (r *Relay) markDamaged(reason string) {
 	if r.losses.damage == "" {
 		r.config.Log.Error("the store seems damaged, so changes fail with EROFS; unmount and check it", "reason", reason)
 		r.noteLoss(noteDamaged, reason)
+	}
+}
+
+// suspectDamage hears of an EIO. From a daemon that has its store to itself, about a name, and after
+// a crash, that is damage in a part which the history has no claim on.
+func (t *task) suspectDamage(call wire.InHeader) {
+	aboutName := slices.Contains([]wire.Op{wire.OpLookup, wire.OpGetattr, wire.OpReaddir, wire.OpReaddirplus, wire.OpUnlink, wire.OpRmdir}, call.Op)
+	if n := t.st.ByDaemonID(call.Node); aboutName && n != 0 && t.crashed && t.s.ready && t.s.Traits.SoleClient {
+		t.markDamaged("since a crash, the daemon fails calls in or on " + cmp.Or(t.st.Path(n), "."))
 	}
 }
 

@@ -55,6 +55,8 @@ type Relay struct {
 	// replays has the journals that this outage has begun to replay.
 	replays map[state.FileRef]*replay
 	failing map[failingCall]failures
+	// crashed says that this relay has lost a daemon without a dismissal.
+	crashed bool
 	// diedAt is the wall-clock time at which the first daemon of this outage closed its device unasked, or zero.
 	diedAt int64
 	// replacing has the lost paths that a process is about to make anew, with its PID.

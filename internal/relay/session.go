@@ -133,7 +133,7 @@ func (r *Relay) sever(reason string) {
 	case s.checkpointed:
 		r.emit(Event{Kind: EventCheckpoint, Run: s.Run})
 	default:
-		if s.ready && s.left {
+		if r.crashed = true; s.ready && s.left {
 			r.diedAt = time.Now().UnixNano()
 		}
 		r.emit(Event{Kind: EventDaemonLost, Run: s.Run, Reason: reason, Left: s.left})
@@ -169,7 +169,10 @@ func (t *task) roundTrip(header wire.InHeader, fixed, rest []byte) ([]byte, erro
 	if errors.Is(err, errSevered) {
 		return nil, err
 	}
-	return body, t.outlive(header, fixed, err)
+	if err = t.outlive(header, fixed, err); errors.Is(err, unix.EIO) {
+		t.suspectDamage(header)
+	}
+	return body, err
 }
 
 func (t *task) exchangeOnce(header wire.InHeader, fixed, rest []byte) ([]byte, error) {

@@ -3,6 +3,7 @@ package guarantees
 import (
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -127,5 +128,23 @@ func TestRemovedNameThatAnotherClientMakesAgainStaysAndCostsOneRestart(t *testin
 	}
 	if status := s.status(); status.Restarts != 1 || len(status.Lost) > 0 {
 		t.Errorf("the status is %+v", status)
+	}
+}
+
+func TestImageThatFailsACallOnANameAfterACrashIsTakenForDamaged(t *testing.T) {
+	for name, crashes := range map[string]bool{"after a crash": true, "with no crash": false} {
+		t.Run(name, func(t *testing.T) {
+			traits := filepath.Join(t.TempDir(), "traits")
+			harness.Check(t, os.WriteFile(traits, []byte("version: 1\nsoleClient: true\n"), 0o600))
+			s := kept(t, scripted.Daemon(), files("d/", "", "d/file", "old"), "--traits", traits)
+			if crashes {
+				s.crash()
+			}
+			s.must(s.control().Arm(scripted.Trap{Op: scripted.Unlink, Action: scripted.Fail}))
+			s.fails("unlink", unix.Unlink(s.Path("d/file")), unix.EIO)
+			if damage := s.status().Damage; (damage != "") != crashes {
+				t.Errorf("the damage is %q", damage)
+			}
+		})
 	}
 }

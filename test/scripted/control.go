@@ -50,6 +50,7 @@ const (
 	DieBefore       Action = "killed-before-applied"
 	DieAfter        Action = "applied-then-killed"
 	FailThenDie     Action = "failed-then-killed" // with EIO, and a moment later
+	Fail            Action = "failed"             // with EIO
 	PutOff          Action = "applied-at-exit"    // for Unlink
 	Stall           Action = "stall"              // until Release or an interrupt
 	Hold            Action = "hold"               // until Release

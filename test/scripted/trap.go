@@ -57,6 +57,8 @@ func (t *trapped) around(cancel <-chan struct{}, in *fuse.InHeader, op Op, name 
 	case FailThenDie:
 		time.AfterFunc(20*pollInterval, func() { _ = unix.Kill(os.Getpid(), unix.SIGKILL) })
 		return fuse.EIO
+	case Fail:
+		return fuse.EIO
 	case PutOff:
 		t.mu.Lock()
 		defer t.mu.Unlock()
