@@ -1,10 +1,10 @@
 package relay
 
 import (
-	"cmp"
 	"errors"
 	"io"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -91,12 +91,13 @@ func (r *Relay) markDamaged(reason string) {
 	}
 }
 
-// suspectDamage hears of an EIO. From a daemon that has its store to itself, about a name, and after
-// a crash, that is damage in a part which the history has no claim on.
-func (t *task) suspectDamage(call wire.InHeader) {
-	aboutName := slices.Contains([]wire.Op{wire.OpLookup, wire.OpGetattr, wire.OpReaddir, wire.OpReaddirplus, wire.OpUnlink, wire.OpRmdir}, call.Op)
-	if n := t.st.ByDaemonID(call.Node); aboutName && n != 0 && t.crashed && t.s.ready && t.s.Traits.SoleClient {
-		t.markDamaged("since a crash, the daemon fails calls in or on " + cmp.Or(t.st.Path(n), "."))
+// suspectDamage hears that the task's request fails with EIO. If that is about a name, after a crash of a
+// daemon that has its store to itself, it is damage in a part which the history has no claim on.
+func (t *task) suspectDamage() {
+	q := t.req
+	aboutName := q.changesNames() || slices.Contains([]wire.Op{wire.OpLookup, wire.OpGetattr, wire.OpReaddir, wire.OpReaddirplus}, q.Op)
+	if n := t.st.Nodes.Find(q.Node); aboutName && n != 0 && t.crashed && t.s.Traits.SoleClient && len(t.losses.paths) == 0 {
+		t.markDamaged("since a crash, the daemon fails calls on " + path.Join(".", t.st.Path(n), q.Name))
 	}
 }
 

@@ -174,6 +174,9 @@ func (t *task) answer(body []byte) { t.conclude(0, body) }
 
 func (t *task) conclude(errno syscall.Errno, body []byte) {
 	q := t.req
+	if errno == unix.EIO {
+		t.suspectDamage()
+	}
 	if q.Abandoned {
 		t.remove(q)
 		return

@@ -169,10 +169,7 @@ func (t *task) roundTrip(header wire.InHeader, fixed, rest []byte) ([]byte, erro
 	if errors.Is(err, errSevered) {
 		return nil, err
 	}
-	if err = t.outlive(header, fixed, err); errors.Is(err, unix.EIO) {
-		t.suspectDamage(header)
-	}
-	return body, err
+	return body, t.outlive(header, fixed, err)
 }
 
 func (t *task) exchangeOnce(header wire.InHeader, fixed, rest []byte) ([]byte, error) {
