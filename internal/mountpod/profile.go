@@ -122,7 +122,7 @@ func (p *profile) readCommand() (err error) {
 	if p.command, err = p.parseCommand("command", p.spec.Command); err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(p.command, func(t template) bool { return t.count(mountPoint) > 0 }) {
+	if !slices.ContainsFunc(p.command, func(t template) bool { return t.countMountPoints() > 0 }) {
 		return fmt.Errorf("the command lacks %s: write it where the daemon expects its mount point", launch.Placeholder)
 	}
 	return nil
@@ -150,7 +150,7 @@ func (p *profile) readEnv() error {
 	var names []string
 	for _, variable := range p.spec.Env {
 		t, err := p.parse(variable.Value)
-		if t.count(mountPoint) > 0 {
+		if t.countMountPoints() > 0 {
 			err = cmp.Or(err, fmt.Errorf("%s stands for the mount point only in the command", launch.Placeholder))
 		}
 		if err != nil {

@@ -71,10 +71,10 @@ func (t template) prefix() string {
 	return t[0].text
 }
 
-func (t template) count(name placeholder) int {
+func (t template) countMountPoints() int {
 	n := 0
 	for _, p := range t {
-		if !p.literal() && p.name == name {
+		if !p.literal() && p.name == mountPoint {
 			n++
 		}
 	}
@@ -121,7 +121,7 @@ func (t template) argument(before string, values map[placeholder]string) (string
 	switch {
 	case strings.HasPrefix(filled, "-") && t.prefix() == "":
 		return "", fmt.Errorf("the value of %q would begin an argument with a dash, and the daemon would take it for a flag", strings.Join(names, ", "))
-	case strings.Count(filled, launch.Placeholder) != t.count(mountPoint):
+	case strings.Count(filled, launch.Placeholder) != t.countMountPoints():
 		return "", fmt.Errorf("the value of %q would put %s in an argument, where it stands for the mount point", strings.Join(names, ", "), launch.Placeholder)
 	}
 	return filled, nil

@@ -30,7 +30,7 @@ func (p *profile) readTraits() error {
 	t.BeforeRestart.EmptyFolders, scratchErr = p.folders("beforeRestart.emptyFolders", spec.BeforeRestart.EmptyFolders)
 	t.UploadFolders, uploadsErr = p.folders("uploadFolders", spec.UploadFolders)
 	p.beforeRestart, commandErr = p.parseCommand("beforeRestart.command", spec.BeforeRestart.Command)
-	if slices.ContainsFunc(p.beforeRestart, func(t template) bool { return t.count(mountPoint) > 0 }) {
+	if slices.ContainsFunc(p.beforeRestart, func(t template) bool { return t.countMountPoints() > 0 }) {
 		commandErr = errors.New("beforeRestart.command has {}, which stands for the mount point only in the daemon's command")
 	}
 	err := errors.Join(scratchErr, uploadsErr, commandErr)
