@@ -53,7 +53,12 @@ func Start(ctx context.Context, log *Log, echo io.Writer) (pid int, err error) {
 		return 0, fmt.Errorf("go into the background: %w", err)
 	}
 	defer socket.Close()
-	hangUp := func() { _ = unix.Shutdown(int(socket.Fd()), unix.SHUT_WR) } // The child may have gone.
+	// This may run as the socket is being closed, which Control allows and Fd does not.
+	hangUp := func() {
+		if raw, err := socket.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) }) // The child may have gone.
+		}
+	}
 	keepWaiting := context.AfterFunc(ctx, hangUp)
 	defer log.echoTo(echo)()
 
