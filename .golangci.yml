@@ -109,6 +109,15 @@ linters:
             - github.com/belay-storage/belay/internal/report
             - github.com/belay-storage/belay/internal/volume
           deny: *upwards
+        wrap:
+          files: ["**/internal/wrap/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/belay-storage/belay/internal/wrap
+            - github.com/belay-storage/belay/internal/kube
+            - github.com/belay-storage/belay/internal/report
+            - github.com/belay-storage/belay/internal/volume
+          deny: *upwards
         oracle:
           files: ["**/internal/drill/oracle/**", "**/internal/drill/show/**", "!$test"]
           list-mode: strict
@@ -142,6 +151,7 @@ linters:
             - github.com/belay-storage/belay/internal/guard
             - github.com/belay-storage/belay/internal/sentinel
             - github.com/belay-storage/belay/internal/sweep
+            - github.com/belay-storage/belay/internal/wrap
             - github.com/belay-storage/belay/internal/fence
             - github.com/belay-storage/belay/internal/hazard
             - github.com/belay-storage/belay/internal/kube

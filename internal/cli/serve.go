@@ -16,7 +16,8 @@ import (
 func addDriver(root *cobra.Command) {
 	addGroup(root, "predict", "See a loss before it happens, and move volumes:", newCheckCommand(), newMigrateCommand())
 	addGroup(root, "prove", "Prove it:", newDrillCommand())
-	addGroup(root, "cluster", "In a cluster:", newTrashCommand(), newFenceCommand(), newSweepCommand(), newPoolCommand(), newServeCommand())
+	addGroup(root, "cluster", "In a cluster:", newWrapCommand(), newUnwrapCommand(),
+		newTrashCommand(), newFenceCommand(), newSweepCommand(), newPoolCommand(), newServeCommand())
 }
 
 func newServeCommand() *cobra.Command {
