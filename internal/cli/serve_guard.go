@@ -18,6 +18,7 @@ import (
 	"github.com/belay-storage/belay/internal/guard/trash"
 	"github.com/belay-storage/belay/internal/hazard"
 	"github.com/belay-storage/belay/internal/kube"
+	"github.com/belay-storage/belay/internal/volume"
 )
 
 // guardName is that of the Lease, and the source of Events.
@@ -36,6 +37,7 @@ func (f retentionFlag) Set(text string) (err error) {
 type guardOptions struct {
 	trash                     trash.Config
 	nodes                     *nodeGuardOptions
+	wrapping                  admission.Wrapping
 	webhook, http, kubeconfig string
 }
 
@@ -81,6 +83,10 @@ belay-guard. While none runs, the chart's admission policy holds the data.`,
 	flags.Var(retentionFlag{&o.trash.Bin.Retention}, "retention", "keep a volume for this `TIME` unless its claim, namespace or class sets one; or off, or forever")
 	flags.BoolVar(&o.trash.KeepProtected, "keep-protected", true, "never let the volume of a protected claim expire")
 	flags.StringVar(&o.webhook, "webhook", "", "serve the admission webhook at `ADDRESS` (default nowhere)")
+	flags.StringVar(&o.wrapping.Settings.Image, "wrap-image", "", "wrap labelled node plugins with Belay from this `IMAGE` (default wrap none)")
+	flags.StringVar((*string)(&o.wrapping.Settings.PullPolicy), "wrap-pull-policy", "IfNotPresent", "pull that image by this `POLICY`")
+	flags.StringArrayVar(&o.wrapping.PullSecrets, "wrap-pull-secret", nil, "wrap only a plugin that names the Secret `NAME`, or another given so, to pull it with")
+	flags.StringVar(&o.wrapping.Settings.StateDir, "wrap-state-dir", volume.DefaultWrapDir, "the holder's `DIR` on each node")
 	addKubeconfigFlag(cmd, &o.kubeconfig)
 	addHTTPFlag(cmd, &o.http)
 	o.nodes = addNodeGuardFlags(cmd)
@@ -112,6 +118,7 @@ func (o *guardOptions) run(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	webhook.Wrapping = o.wrapping
 	certificates := &admission.Certificates{Client: forLease, Namespace: namespace}
 
 	group, ctx := errgroup.WithContext(ctx)

@@ -117,13 +117,13 @@ webhooks:
           (has(object.spec.nodeName) && object.spec.?volumes.orValue([]).exists(v, has(v.persistentVolumeClaim)))
   {{- end }}
 ---
-# A volume in the trash is Retain already, so an owner who sets that changes nothing. This makes it count.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: belay-guard
   labels: {{ include "belay.labels" "guard" }}
 webhooks:
+  # A volume in the trash is Retain already, so an owner who sets that changes nothing. This makes it count.
   - name: retain.guard.belay.dev
     {{- include "belay.webhook" (list . "/retain") | nindent 4 }}
     sideEffects: None
@@ -136,4 +136,27 @@ webhooks:
         expression: >-
           object.spec == oldObject.spec && object.metadata.?annotations == oldObject.metadata.?annotations &&
           object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?finalizers == oldObject.metadata.?finalizers
+  {{- if dig "enabled" true (.Values.holder | default dict) }}
+
+  # The label belay.dev/wrap, on a node plugin's DaemonSet or on its pods.
+  - name: wrap.guard.belay.dev
+    {{- include "belay.webhook" (list . "/wrap") | nindent 4 }}
+    sideEffects: None
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [daemonsets]}
+    matchConditions:
+      # The old object counts too, because an update may drop the label by accident.
+      - name: is-or-was-labelled
+        expression: >-
+          [object, oldObject].exists(o, o != null && (
+          o.metadata.?labels[?'belay.dev/wrap'].orValue('') == 'true' ||
+          o.?spec.?template.?metadata.?labels[?'belay.dev/wrap'].orValue('') == 'true'))
+  - name: wrap-pod.guard.belay.dev
+    {{- include "belay.webhook" (list . "/wrap") | nindent 4 }}
+    sideEffects: None
+    objectSelector:
+      matchLabels: {belay.dev/wrap: "true"}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  {{- end }}
 {{- end }}

@@ -40,6 +40,14 @@ spec:
             - --trash={{ include "belay.trash.enabled" . | default "false" }}
             - --retention={{ include "belay.trash.retention" . }}
             - --keep-protected={{ eq (include "belay.mode" (list . "protected")) "deny" }}
+            {{- if dig "enabled" true (.Values.holder | default dict) }}
+            - --wrap-image={{ include "belay.image" . }}
+            - --wrap-pull-policy={{ .Values.image.pullPolicy }}
+            - {{ print "--wrap-state-dir=" (dig "stateDir" "/var/lib/belay/wrap" (.Values.holder | default dict)) | quote }}
+            {{- range .Values.imagePullSecrets }}
+            - --wrap-pull-secret={{ .name }}
+            {{- end }}
+            {{- end }}
             {{- include "belay.nodes.args" . | nindent 12 }}
           securityContext:
             allowPrivilegeEscalation: false

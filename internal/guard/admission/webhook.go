@@ -69,6 +69,9 @@ type objection struct {
 
 // Webhook answers the API server.
 type Webhook struct {
+	// Wrapping may be set until the webhook serves.
+	Wrapping Wrapping
+
 	client  kubernetes.Interface
 	volumes trash.Volumes
 	// hold says that the trash's policy is installed.
@@ -94,7 +97,7 @@ func New(client kubernetes.Interface, volumes trash.Volumes, hold bool, log *slo
 	return w, errors.Join(registry.Register(w.requests), registry.Register(w.seconds))
 }
 
-// Handler serves each rule at /RULE/deny and /RULE/warn, and the one mutation at /retain.
+// Handler serves each rule at /RULE/deny and /RULE/warn, and the mutations at /retain and /wrap.
 // Kubernetes takes only lower case in a path.
 func (w *Webhook) Handler() http.Handler {
 	mux := http.NewServeMux()
@@ -113,6 +116,7 @@ func (w *Webhook) Handler() http.Handler {
 		}
 	}
 	mux.Handle("POST /retain", answer(w.honourRetain))
+	mux.Handle("POST /wrap", answer(w.wrapLabelled))
 	return mux
 }
 
