@@ -54,9 +54,10 @@ func (s *Sentinel) badMounts(ctx context.Context, now scene) ([]finding, error) 
 	s.metrics.mounts.Set(float64(len(sites)))
 	results, err := s.prober.probe(ctx, targets)
 	stalls := s.disks.stalled(targets, time.Now())
+	s.wrappers.note(now.pods, sites, time.Now())
 	var found []finding
 	for _, at := range sites {
-		r, hungAfter := results[at.subject()], s.HungAfter
+		r, hungAfter := results[at.subject()], s.HungAfter+s.wrappers.longestPause(at)
 		r.stalled = stalls[at.subject()]
 		if r.waited >= hungAfter && at.mount != nil && at.mount.FSType == keptType {
 			pause, failure := s.longestPause(ctx, at.volume.profile)

@@ -42,8 +42,8 @@ type podVolume struct {
 	readOnly     bool
 	// mayBeBare says that its driver may fill the folder and mount nothing.
 	mayBeBare bool
-	// profile is the FuseProfile of one of Belay's.
-	profile string
+	// driver is empty unless it is a CSI volume, and profile is the FuseProfile of one of Belay's.
+	driver, profile string
 
 	wasMounted, wasWritable bool
 }
@@ -63,11 +63,15 @@ func trimPod(object any) (any, error) {
 			trimmed.Spec.Volumes = append(trimmed.Spec.Volumes, v)
 		}
 	}
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		if runsWrapper(c) {
+			trimmed.Spec.Containers = append(trimmed.Spec.Containers, corev1.Container{Name: c.Name, VolumeMounts: c.VolumeMounts, Command: c.Command, SecurityContext: c.SecurityContext})
+		} else if len(trimmed.Spec.Volumes) > 0 {
+			trimmed.Spec.Containers = append(trimmed.Spec.Containers, corev1.Container{Name: c.Name, VolumeMounts: c.VolumeMounts})
+		}
+	}
 	if len(trimmed.Spec.Volumes) == 0 {
 		return trimmed, nil
-	}
-	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		trimmed.Spec.Containers = append(trimmed.Spec.Containers, corev1.Container{Name: c.Name, VolumeMounts: c.VolumeMounts})
 	}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if status.State.Running != nil {
@@ -154,6 +158,9 @@ func (s *Sentinel) lookUp(ctx context.Context, pod *corev1.Pod, spec corev1.Volu
 	case spec.Ephemeral == nil:
 		v.mayBeBare = spec.CSI != nil || spec.FlexVolume != nil
 		v.readOnly = (spec.CSI != nil && spec.CSI.ReadOnly != nil && *spec.CSI.ReadOnly) || (spec.NFS != nil && spec.NFS.ReadOnly)
+		if spec.CSI != nil {
+			v.driver = spec.CSI.Driver
+		}
 		return v, nil
 	}
 	claim, err := s.client.CoreV1().PersistentVolumeClaims(pod.Namespace).Get(ctx, name, metav1.GetOptions{})
@@ -188,8 +195,10 @@ func (s *Sentinel) describe(ctx context.Context, v *podVolume) error {
 		slices.Index(modes, corev1.ReadOnlyMany) == 0
 	v.singleWriter = (slices.Contains(modes, corev1.ReadWriteOnce) || slices.Contains(modes, corev1.ReadWriteOncePod)) &&
 		!slices.Contains(modes, corev1.ReadWriteMany) && (!v.readOnly || !slices.Contains(modes, corev1.ReadOnlyMany))
-	if csi := pv.Spec.CSI; csi != nil && csi.Driver == volume.Driver {
-		v.profile = csi.VolumeAttributes[volume.AttributeProfile]
+	if csi := pv.Spec.CSI; csi != nil {
+		if v.driver = csi.Driver; v.driver == volume.Driver {
+			v.profile = csi.VolumeAttributes[volume.AttributeProfile]
+		}
 	}
 	return nil
 }

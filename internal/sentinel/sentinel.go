@@ -3,7 +3,8 @@
 // Each round reads the mount tables and the container runtime. Only a helper process ever asks a
 // mount anything, so a hung one holds up nothing here. A problem counts once two rounds have seen
 // it. The sentinel evicts or stops a pod only if it opted in, and only after a live read. It
-// deletes no file. All that a restart forgets is which mounts had been writable, and its pace.
+// deletes no file. All that a restart forgets is which mounts had been writable, which drivers were
+// wrapped, and its pace.
 package sentinel
 
 import (
@@ -72,6 +73,7 @@ type Sentinel struct {
 
 	pods     map[types.UID]*podRecord
 	problems map[problemKey]*problem
+	wrappers wrappers
 	// notices are this node's, by name. It is nil until they have been read.
 	notices map[string]*notice
 	pace    pace
@@ -84,8 +86,8 @@ func New(config Config, log *slog.Logger, client kubernetes.Interface, events re
 	s := &Sentinel{
 		Config: config, log: log, client: client, events: events, prober: newProber(config.Helper), changed: make(chan struct{}, 1),
 		pods: map[types.UID]*podRecord{}, problems: map[problemKey]*problem{}, failures: map[string]string{},
-		disks: disks{dir: "/sys/dev/block"},
-		pace:  pace{every: config.EvictEvery, workloads: map[types.UID]attempts{}},
+		disks: disks{dir: "/sys/dev/block"}, wrappers: wrappers{},
+		pace: pace{every: config.EvictEvery, workloads: map[types.UID]attempts{}},
 	}
 	s.cache = coreinformers.NewFilteredPodInformer(client, metav1.NamespaceAll, 0, nil, func(o *metav1.ListOptions) {
 		o.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", config.Node).String()
