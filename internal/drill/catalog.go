@@ -3,6 +3,7 @@ package drill
 const (
 	useTrash = "Install Belay's guard, whose trash keeps the volume of a deleted claim for any driver, or give the class `reclaimPolicy: Retain`."
 	tellThem = "Report it to the driver's authors, with the history that --history saves."
+	useWrap  = "If the daemon runs in the plugin's container, `belay wrap -n NAMESPACE daemonset/NAME` keeps its mounts. If the driver is wrapped already, run `belay doctor --cluster`. "
 )
 
 // Catalog lists the drills.
@@ -11,12 +12,12 @@ func Catalog() []Drill {
 		Name: "plugin-restart", play: pluginRestart, Needs: []Need{LabelledNode, CSI},
 		Promise:  "A pod's open files outlive the driver's node plugin.",
 		Disturbs: "Kills the node plugin's container.",
-		Advice:   "The mounts die with the plugin, as they will at each upgrade. Drain a node before its plugin restarts, or serve the daemon through Belay's driver. The sentinel can evict pods that are cut off.",
+		Advice:   "The mounts die with the plugin, as they will at each upgrade. " + useWrap + "Otherwise drain a node before its plugin restarts, or serve the daemon through Belay's driver. The sentinel can evict pods that are cut off.",
 	}, {
 		Name: "daemon-crash", play: daemonCrash, Needs: []Need{LabelledNode, CSI, FUSE},
 		Promise:  "A pod's open files outlive the volume's FUSE daemon.",
 		Disturbs: "Kills the daemon of its own volume.",
-		Advice:   "The mount dies with its daemon. Serve the daemon through Belay's driver, or let the sentinel evict pods that are cut off (belay.dev/heal=true).",
+		Advice:   "The mount dies with its daemon. " + useWrap + "Otherwise serve the daemon through Belay's driver, or let the sentinel evict pods that are cut off (belay.dev/heal=true).",
 	}, {
 		Name: "import", play: importExport, Needs: []Need{Claims},
 		Promise:  "Applying a volume and its claim as kubectl exported them destroys nothing.",

@@ -20,6 +20,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/drill/wire"
 	"github.com/belay-storage/belay/internal/linux/proc"
+	"github.com/belay-storage/belay/internal/volume"
 )
 
 // findPlugin finds a CSI driver's socket as kubelet does, and returns the process that listens on it.
@@ -126,7 +127,13 @@ func (a *agent) killDaemon(ctx context.Context, daemon wire.Daemon) (wire.Killed
 		return kill(ctx, victims)
 	}
 	plugin, _ := a.findPlugin(ctx, daemon.Driver) // Not every driver has one.
+	if volume.IsWrapped(arguments(plugin)) {
+		return killWrappedDaemon(ctx, plugin, target.Device, points)
+	}
 	victims := processes(func(p proc.Process) bool { return p.PID != plugin && serves(p.PID, target.Device, points) })
+	if slices.ContainsFunc(victims, isHolder) {
+		return nil, errors.New("the volume is kept by Belay's holder, and its wrapped plugin does not answer")
+	}
 	if len(victims) == 0 {
 		return nil, wire.InapplicableError("it needs to see inside the driver: no process but its plugin is known to serve the mount")
 	}
