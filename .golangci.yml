@@ -108,6 +108,7 @@ linters:
             - github.com/belay-storage/belay/internal/manifest
             - github.com/belay-storage/belay/internal/report
             - github.com/belay-storage/belay/internal/volume
+            - github.com/belay-storage/belay/internal/wrap$
           deny: *upwards
         wrap:
           files: ["**/internal/wrap/**", "!$test"]

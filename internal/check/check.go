@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -30,6 +31,8 @@ type Input struct {
 	Cluster *manifest.Set
 	// AllClaims reports whether Cluster holds every claim of a namespace. Nil means that it holds none.
 	AllClaims func(namespace string) bool
+	// Elsewhere are the DaemonSets of namespaces that Cluster lacks. They tell which drivers are wrapped, and are not judged.
+	Elsewhere []*appsv1.DaemonSet
 	Knowledge *Knowledge
 }
 
@@ -52,6 +55,7 @@ type checker struct {
 	findings []Finding
 
 	drivers map[string][]*DriverFacts
+	plugins Plugins
 	images  map[string]imageMatch
 	// freeVolumes are those that no claim has, by their class.
 	freeVolumes map[placed][]manifest.Volume
@@ -106,6 +110,7 @@ func newChecker(in Input) *checker {
 		volumeUsers: map[*corev1.PersistentVolume][]*manifest.Workload{}, broken: map[string]bool{},
 		singleNode: in.Cluster != nil && len(in.Cluster.Nodes()) == 1,
 	}
+	c.plugins = PluginsIn(c.set, in.Elsewhere)
 	for _, volume := range c.set.Volumes() {
 		if volume.Value.Spec.ClaimRef == nil {
 			key := placed{folder(volume.Object), volume.Value.Spec.StorageClassName}

@@ -17,7 +17,7 @@ func (r *Rule) Explain() string {
 		paragraphs = append(paragraphs, r.Quiet)
 	}
 	for i := range paragraphs {
-		paragraphs[i] = wrap(paragraphs[i])
+		paragraphs[i] = fill(paragraphs[i])
 	}
 	return strings.Join(paragraphs, "\n\n") + "\n"
 }
@@ -40,7 +40,7 @@ func Manual(rules []*Rule) string {
 	return page.String()
 }
 
-func wrap(paragraph string) string {
+func fill(paragraph string) string {
 	const width = 80
 	var lines []string
 	for word := range strings.FieldsSeq(paragraph) {

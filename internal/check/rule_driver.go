@@ -36,10 +36,12 @@ var fuseMountFragile = &Rule{
 	Harm: "A FUSE mount dies with the process that serves it, which many drivers run in their node plugin. After an upgrade, a crash or an OOM kill, every call " +
 		"fails with \"transport endpoint is not connected\", and writes that were not uploaded are lost. The pod stays Running. " +
 		"A `subPath` is a bind mount of the dead mount, so it stays dead even if the driver mounts the volume again.",
-	Fix: "Serve the volume with `csi.belay.dev`, whose mounts outlive their daemon, or run Belay's sentinel. " +
+	Fix: "If the daemon runs in the node plugin's container, run `belay wrap` on the plugin's DaemonSet: the finding has the command. " +
+		"Or serve the volume with `csi.belay.dev`, whose mounts outlive their daemon, or run Belay's sentinel. " +
 		"Otherwise avoid `subPath`, and add a liveness probe that reads from the mount.",
 	Quiet: "It is an error with `subPath`, and otherwise only info if the daemon runs apart from the node plugin. " +
-		"It is silent if the driver mounts again by itself and the container has `mountPropagation: HostToContainer` and no `subPath`.",
+		"It is silent if the driver mounts again by itself and the container has `mountPropagation: HostToContainer` and no `subPath`. " +
+		"It is silent too if the plugin's DaemonSet is in the input, and is wrapped, or is labelled `belay.dev/wrap=true` and can be wrapped.",
 }
 
 var fsGroupChown = &Rule{
@@ -117,7 +119,7 @@ func (c *checker) checkSharedBlock(o *manifest.Object, at manifest.Position, sub
 
 func (c *checker) checkFUSE(p *pod) {
 	for _, s := range p.sources {
-		if s.facts.Medium != FUSE || s.facts.Daemon == Kept {
+		if s.facts.Medium != FUSE || s.facts.Daemon == Kept || c.plugins.Keep(s.driver, s.attributes) {
 			continue
 		}
 		exposed := slices.DeleteFunc(p.mountsOf(s), func(m mount) bool {
@@ -138,14 +140,18 @@ func (c *checker) checkFUSE(p *pod) {
 		if s.facts.Remounts {
 			fix = "Set mountPropagation: HostToContainer on the mount, so that the driver's new mount reaches the container."
 		}
-		finding := fuseMountFragile.On(p.Object, message, fix).At(exposed[0].position)
+		var wrapFirst string
+		if advice := c.plugins.WrapAdvice(s.driver, s.attributes); s.facts.Severed && advice != "" {
+			wrapFirst = advice + " Failing that: "
+		}
+		finding := fuseMountFragile.On(p.Object, message, wrapFirst+fix).At(exposed[0].position)
 		if !s.facts.Severed {
 			finding = finding.As(Info)
 		}
 		if i := slices.IndexFunc(exposed, func(m mount) bool { return m.subPath != "" }); i >= 0 {
 			finding = fuseMountFragile.On(p.Object,
 				message+fmt.Sprintf(" The subPath %s is a bind mount of the old mount, so it stays dead even if the driver mounts the volume again.", exposed[i].subPath),
-				"Mount the whole volume, without subPath. "+fix).At(exposed[i].position).As(Error)
+				wrapFirst+"Mount the whole volume, without subPath. "+fix).At(exposed[i].position).As(Error)
 		}
 		c.report(finding, s.claim)
 	}

@@ -60,6 +60,8 @@ func (s *source) String() string {
 // backing is the storage behind a claim or a volume, as far as it is known.
 type backing struct {
 	driver string
+	// attributes are a volume's, or its class's parameters.
+	attributes map[string]string
 	// facts is never nil.
 	facts  *DriverFacts
 	fsType string
@@ -176,6 +178,7 @@ func (c *checker) source(w *manifest.Workload, v *corev1.Volume) *source {
 		s.kind = hostPath
 	case v.CSI != nil:
 		s.driver, s.facts, s.readOnly = v.CSI.Driver, c.facts(v.CSI.Driver, v.CSI.VolumeAttributes), v.CSI.ReadOnly != nil && *v.CSI.ReadOnly
+		s.attributes = v.CSI.VolumeAttributes
 		if s.facts.Medium == Config {
 			s.kind = settings
 		}
@@ -206,7 +209,7 @@ func (c *checker) classBacking(from *manifest.Object, claim *corev1.PersistentVo
 	parameters := class.Value.Parameters
 	b := backing{
 		driver: class.Value.Provisioner, facts: c.facts(class.Value.Provisioner, parameters), policy: corev1.PersistentVolumeReclaimDelete,
-		fsType: cmp.Or(parameters["csi.storage.k8s.io/fstype"], parameters["fsType"], parameters["fstype"]),
+		fsType: cmp.Or(parameters["csi.storage.k8s.io/fstype"], parameters["fsType"], parameters["fstype"]), attributes: parameters,
 	}
 	if class.Value.ReclaimPolicy != nil {
 		b.policy = *class.Value.ReclaimPolicy
@@ -217,13 +220,12 @@ func (c *checker) classBacking(from *manifest.Object, claim *corev1.PersistentVo
 func (c *checker) volumeBacking(volume manifest.Volume) backing {
 	pv := volume.Value
 	b := backing{persistent: pv, policy: cmp.Or(pv.Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)}
-	var attributes map[string]string
 	if csi := pv.Spec.CSI; csi != nil {
-		b.driver, b.fsType, attributes = csi.Driver, csi.FSType, csi.VolumeAttributes
+		b.driver, b.fsType, b.attributes = csi.Driver, csi.FSType, csi.VolumeAttributes
 	} else {
 		b.driver, b.fsType = inTreePlugin(&pv.Spec.PersistentVolumeSource)
 	}
-	b.facts = c.facts(b.driver, attributes)
+	b.facts = c.facts(b.driver, b.attributes)
 	return b
 }
 

@@ -156,7 +156,7 @@ func (o *checkOptions) run(cmd *cobra.Command, paths []string) error {
 
 	var findings []check.Finding
 	if o.cluster {
-		in.Cluster, findings = snapshot.Set, live.Findings(snapshot)
+		in.Cluster, in.Elsewhere, findings = snapshot.Set, snapshot.Elsewhere, live.Findings(snapshot)
 		in.AllClaims = func(namespace string) bool { return snapshot.Saw(manifest.KindClaim) && covers(snapshot, namespace) }
 	}
 	if slices.Contains(o.before, beforeCluster) {

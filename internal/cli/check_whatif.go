@@ -39,6 +39,7 @@ func runWhatIf(cmd *cobra.Command, text string, files *manifest.Set, snapshot *l
 			return err
 		}
 		input.Cluster, input.Namespace, unseen = snapshot.Set, snapshot.Namespace, append(unseen, snapshot.Unseen...)
+		input.Elsewhere = snapshot.Elsewhere
 	}
 	if files != nil && len(files.Problems) > 0 {
 		return errors.New("nothing is predicted from input that cannot all be read")

@@ -7,8 +7,11 @@ drivers:
   - {names: [csi.belay.dev], when: {kind: scratch}, medium: local, keepsOwners: true}
   - {names: [csi.belay.dev], medium: fuse, daemon: kept, keepsOwners: true}
 
-  # Drivers whose medium depends on a parameter.
+  # Drivers whose medium, or the place of whose daemon, depends on a parameter.
   - {names: ["*cephfs.csi.ceph.com"], when: {mounter: fuse}, medium: fuse, daemon: plugin}
+  - {names: [ru.yandex.s3.csi], when: {mounter: rclone}, medium: fuse, daemon: plugin}
+  - {names: [ru.yandex.s3.csi], when: {mounter: s3fs}, medium: fuse, daemon: plugin}
+  - {names: [ru.yandex.s3.csi], when: {options: "*--no-systemd*"}, medium: fuse, daemon: plugin}
   - {names: [blob.csi.azure.com], when: {protocol: "*nfs*"}, medium: shared}
   - {names: [csi.trident.netapp.io], when: {backendType: "*-san*"}, medium: block}
   - {names: [csi.hpe.com], when: {nfsResources: "true"}, medium: shared}

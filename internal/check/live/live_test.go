@@ -23,6 +23,11 @@ import (
 // read serves objects two to a page, answers with a status for some resources, and reads them back.
 func read(t *testing.T, documents string, statuses map[string]int) (*Snapshot, error) {
 	t.Helper()
+	return readNamespace(t, "", documents, statuses)
+}
+
+func readNamespace(t *testing.T, namespace, documents string, statuses map[string]int) (*Snapshot, error) {
+	t.Helper()
 	ago := func(d time.Duration) string { return strconv.Quote(time.Now().Add(-d).UTC().Format(time.RFC3339)) }
 	documents = strings.NewReplacer("LONG_AGO", ago(time.Hour), "NOT_YET", ago(-time.Hour), "\n{", "\n---\n{").Replace(documents)
 	set := manifest.Reader{KeepJSON: true}.Parse("test", []byte(documents))
@@ -35,6 +40,12 @@ func read(t *testing.T, documents string, statuses map[string]int) (*Snapshot, e
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		resource, query := path.Base(r.URL.Path), r.URL.Query()
+		// The namespace that is read alone is empty.
+		if namespace != "" && strings.Contains(r.URL.Path, "/namespaces/"+namespace) {
+			w.Header().Set("Content-Type", "application/json")
+			fmt.Fprintf(w, `{"metadata": {"name": %q}}`, namespace)
+			return
+		}
 		if r.Method != http.MethodGet || !query.Has("limit") || query.Has("resourceVersion") {
 			t.Errorf("%s %s is not a live read of a page", r.Method, r.URL)
 		}
@@ -53,7 +64,7 @@ func read(t *testing.T, documents string, statuses map[string]int) (*Snapshot, e
 	}))
 	defer server.Close()
 	config := &rest.Config{Host: server.URL, QPS: -1}
-	return Reader{Client: kubernetes.NewForConfigOrDie(config), Metadata: metadata.NewForConfigOrDie(config)}.Read(t.Context())
+	return Reader{Client: kubernetes.NewForConfigOrDie(config), Metadata: metadata.NewForConfigOrDie(config), Namespace: namespace}.Read(t.Context())
 }
 
 // bound returns a claim and its volume, both of one name. The metadata is the claim's.
@@ -165,5 +176,18 @@ func TestAFailedListIsNeverAnEmptyOne(t *testing.T) {
 		if _, err := read(t, troubled(), map[string]int{"persistentvolumes": status}); err == nil {
 			t.Errorf("the status %d gave no error", status)
 		}
+	}
+}
+
+func TestPluginsAreReadFromOtherNamespacesWhereThatIsAllowed(t *testing.T) {
+	const plugin = `
+{apiVersion: apps/v1, kind: DaemonSet, metadata: {namespace: kube-system, name: plugin}, spec: {selector: {}, template: {spec: {containers: [{name: a, image: a}]}}}}`
+	s, err := readNamespace(t, "shop", plugin, nil)
+	if err != nil || len(s.Elsewhere) != 1 || len(s.Set.Workloads()) != 0 {
+		t.Errorf("got %+v, %v", s, err)
+	}
+	s, err = readNamespace(t, "shop", plugin, map[string]int{"daemonsets": http.StatusForbidden})
+	if err != nil || len(s.Elsewhere) != 0 {
+		t.Errorf("a tenant gets %+v, %v", s, err)
 	}
 }

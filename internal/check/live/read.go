@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -41,6 +42,8 @@ type Snapshot struct {
 	Unseen []string
 	// Namespace is the only one that was read, or empty if all were.
 	Namespace string
+	// Elsewhere are the DaemonSets of other namespaces, if only one was read and they may be listed.
+	Elsewhere []*appsv1.DaemonSet
 	// Time is when the reading began.
 	Time time.Time
 
@@ -154,6 +157,9 @@ func (r Reader) Read(ctx context.Context) (*Snapshot, error) {
 		return nil, errors.New("not allowed to list persistentvolumeclaims, persistentvolumes or pods, so nothing can be checked: give --namespace, or use an account that may")
 	}
 	s.add(objects)
+	if err := r.readElsewhere(ctx, s); err != nil {
+		return nil, err
+	}
 	if err := r.readGuard(ctx, s); err != nil {
 		return nil, err
 	}
@@ -209,6 +215,24 @@ func (s *Snapshot) add(objects []manifest.LiveObject) {
 			s.Set.Add(o)
 		}
 	}
+}
+
+// readElsewhere looks for the drivers' node plugins, which are seldom in the namespace that uses them. A tenant may
+// not, and needs no warning of that: the advice to wrap a plugin that was not seen allows for its being wrapped.
+func (r Reader) readElsewhere(ctx context.Context, s *Snapshot) error {
+	if s.Namespace == "" {
+		return nil
+	}
+	found, err := readAll(ctx, listing(r.Client.AppsV1().DaemonSets("").List), metav1.ListOptions{})
+	if err != nil && !apierrors.IsForbidden(err) {
+		return fmt.Errorf("look for the drivers' node plugins: %w", err)
+	}
+	for _, o := range found {
+		if set, ok := o.(*appsv1.DaemonSet); ok && set.Namespace != s.Namespace {
+			s.Elsewhere = append(s.Elsewhere, set)
+		}
+	}
+	return nil
 }
 
 // readGuard finds the guard's Deployment, if it is outside the namespace that was read.

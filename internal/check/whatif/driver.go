@@ -38,18 +38,24 @@ func (w *World) playDriverRestart(driver string) ([]*Fate, error) {
 
 // pluginEnds plays the end of a node plugin's container for a mounted volume.
 func (w *World) pluginEnds(f *Fate) *Fate {
-	const dies = "The volume's FUSE daemon runs in the plugin's container, and dies with it."
 	s := f.store
 	facts, known := w.facts(s)
+	dies := "The volume's FUSE daemon runs in the plugin's container, and dies with it."
+	if advice := w.plugins.WrapAdvice(s.driver(), s.attributes()); facts.Severed && advice != "" {
+		dies += " " + advice
+	}
 	recovery, _ := volume.ParseRecovery(s.attributes()[volume.AttributeRecovery])
 	switch {
 	case s.isBelayFUSE() && recovery == volume.Survive:
 		return f.endf(Safe, "The daemon runs in a mount pod, which keeps the mount.")
+	case (facts.Medium == check.FUSE || !known) && w.plugins.Keep(s.driver(), s.attributes()):
+		f.assumef("Belay's holder runs on the node, and the volume was mounted after the plugin there was wrapped. `belay doctor --cluster` tells.")
+		return f.endf(Safe, "The plugin is wrapped, so calls wait for the next one, for up to the wrapper's --give-up time.")
 	case s.isBelayFUSE() && recovery == volume.Remount, facts.Severed && facts.Remounts:
-		f.stepf(dies)
+		f.stepf("%s", dies)
 		return f.endf(Severed, "The new plugin mounts the volume again, but a running container gets ENOTCONN until it restarts.")
 	case s.isBelayFUSE() || facts.Severed:
-		f.stepf(dies)
+		f.stepf("%s", dies)
 		return f.endf(Severed, "%s gets ENOTCONN until it is deleted, and writes that the daemon had not stored are lost.", w.podOf(s.users[0]))
 	case facts.Medium == check.FUSE && s.driver() != volume.Driver:
 		return f.endf(Safe, "The driver runs its FUSE daemons outside the plugin's container.")

@@ -62,6 +62,25 @@ spec:
       volumes: [{name: socket, hostPath: {path: /var/lib/kubelet/plugins/ch.ctrox.csi.s3-driver/}}]
 `
 
+// wrappable is that plugin with all that a wrap needs.
+const wrappable = `---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: s3, namespace: kube-system, labels: {belay.dev/wrap: 'WRAP'}}
+spec:
+  selector: {}
+  template:
+    spec:
+      containers:
+        - name: plugin
+          image: s3
+          securityContext: {privileged: true}
+          volumeMounts: [{name: socket, mountPath: /csi}, {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}]
+      volumes:
+        - {name: socket, hostPath: {path: /var/lib/kubelet/plugins/ch.ctrox.csi.s3-driver/}}
+        - {name: pods, hostPath: {path: /var/lib/kubelet/pods}}
+`
+
 // shop returns the sample with more documents, and with each old text of the pairs replaced by the new.
 func shop(t *testing.T, more string, pairs ...string) *World {
 	t.Helper()
@@ -129,6 +148,9 @@ func TestEventsOnFiles(t *testing.T) {
 		{"node-down=n1", "", nil, "shop/data-db-0=stranded? shop/data-db-1=stranded? shop/photos=safe?"},
 		{"kubelet-restart=n1", "", deletes, "shop/photos=safe? shop/data-db-0=safe?"},
 		{"driver-restart=ch.ctrox.csi.s3-driver", "", nil, "shop/photos=severed"},
+		{"driver-restart=ch.ctrox.csi.s3-driver", wrappable, []string{"WRAP", "false"}, "shop/photos=severed"},
+		{"driver-restart=ch.ctrox.csi.s3-driver", wrappable, []string{"WRAP", "true"}, "shop/photos=safe?"},
+		{"delete=ds/s3", wrappable, []string{"WRAP", "true"}, "shop/photos=stranded?"},
 		{"driver-restart=ebs.csi.aws.com", "", deletes, "shop/data-db-0=safe"},
 		{"driver-restart=new.example.com", "", []string{"ch.ctrox.csi.s3-driver", "new.example.com"}, "shop/photos=safe?"},
 		{"import", "", nil, "jobs/queue=stranded shop/photos=safe"},
@@ -137,6 +159,16 @@ func TestEventsOnFiles(t *testing.T) {
 		if got := brief(p); err != nil || got != c.want {
 			t.Errorf("%s with %q: got %q, %v\nwant %q", c.event, c.changes, got, err, c.want)
 		}
+	}
+}
+
+func TestASeveredVolumeIsToldOfTheWrap(t *testing.T) {
+	p, err := play(shop(t, wrappable), "driver-restart=ch.ctrox.csi.s3-driver")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if story := strings.Join(p.Volumes[0].Steps, " "); !strings.Contains(story, "`belay wrap -n kube-system daemonset/s3`") {
+		t.Errorf("the story is %q", story)
 	}
 }
 

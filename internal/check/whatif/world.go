@@ -19,16 +19,19 @@ type Input struct {
 	// Files add to the cluster what it lacks. For Import they are what is applied to it.
 	Files, Cluster *manifest.Set
 	Knowledge      *check.Knowledge
+	// Elsewhere are the DaemonSets of namespaces that Cluster lacks. They only tell which drivers are wrapped.
+	Elsewhere []*appsv1.DaemonSet
 	// Namespace, if it is given, is that of targets and of files' objects that name none.
 	Namespace string
 }
 
 // World is the objects, indexed so that an event costs only as much as it touches.
 type World struct {
-	input Input
-	set   *manifest.Set
-	guard guard
-	nodes []manifest.Node
+	input   Input
+	set     *manifest.Set
+	guard   guard
+	nodes   []manifest.Node
+	plugins check.Plugins
 
 	stores []*store
 	// touching holds stores by their claim, their volume and the workloads that use or make them.
@@ -50,7 +53,7 @@ func New(input Input) *World {
 		input: input, set: merge(input), touching: map[*manifest.Object][]*store{}, byNode: map[string][]*store{}, byDriver: map[string][]*store{},
 		byNamespace: map[string][]*manifest.Object{}, named: map[string][]*manifest.Object{}, byResource: map[string][]*manifest.Object{},
 	}
-	w.guard, w.nodes = findGuard(w.set), w.set.Nodes()
+	w.guard, w.nodes, w.plugins = findGuard(w.set), w.set.Nodes(), check.PluginsIn(w.set, input.Elsewhere)
 	for _, o := range w.set.All() {
 		w.named[o.Name] = append(w.named[o.Name], o)
 		if resource := resourceOf(o); resource.Group != "" {
