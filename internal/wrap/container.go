@@ -118,7 +118,8 @@ func (c container) hasFolder(matches func(folder) bool) bool {
 // mountsForPods says whether its mounts can reach pods. Those of a folder for plugins alone cannot.
 func (c container) mountsForPods() bool {
 	return c.hasFolder(func(f folder) bool {
-		return f.bidirectional && !strings.Contains(f.onNode+"/", "/plugins/") && path.Base(f.onNode) != registryFolder
+		name := path.Base(f.onNode)
+		return f.bidirectional && (name == "pods" || (name != registryFolder && !strings.Contains(f.onNode+"/", "/plugins/")))
 	})
 }
 

@@ -16,6 +16,9 @@ const (
 // StrategyAnnotation, on a DaemonSet, has its update strategy while its pods are replaced node by node.
 const StrategyAnnotation = "belay.dev/update-strategy"
 
+// FieldManager is the name under which the command writes to a DaemonSet.
+const FieldManager = "belay-wrap"
+
 // Labelled says whether an object asks admission for a wrap.
 func Labelled(object metav1.ObjectMeta) bool { return object.Labels[volume.WrapLabel] == On }
 

@@ -113,5 +113,6 @@ func Runs(pod *corev1.PodSpec) bool {
 // Touched says whether a template is wrapped, wholly or in part.
 func Touched(template *corev1.PodTemplateSpec) bool {
 	return metav1.HasAnnotation(template.ObjectMeta, RecordAnnotation) || Runs(&template.Spec) ||
-		containerNamed(template.Spec.InitContainers, InstallContainer) != nil
+		containerNamed(template.Spec.InitContainers, InstallContainer) != nil ||
+		slices.ContainsFunc(template.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == binVolume })
 }

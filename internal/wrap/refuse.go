@@ -49,7 +49,7 @@ func (p pod) refuseWeak(c container) error {
 		return refuse("its container %s runs as the user %d, and the wrapper must be root on the node", c.Name, *user)
 	}
 	for _, v := range p.Spec.Volumes {
-		if v.Name == binVolume || v.Name == stateVolume || v.Name == runVolume {
+		if v.Name == stateVolume || v.Name == runVolume {
 			return refuse("it has a volume %s of its own, and the wrap needs that name", v.Name)
 		}
 	}

@@ -95,7 +95,7 @@ func (w Wrapping) daemonSet(r *request) (edits []wrap.Edit, warnings []string, e
 	if metav1.HasAnnotation(set.ObjectMeta, wrap.StrategyAnnotation) && old.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType &&
 		set.Spec.UpdateStrategy.Type != appsv1.OnDeleteDaemonSetStrategyType {
 		set.Spec.UpdateStrategy = old.Spec.UpdateStrategy
-		warnings = append(warnings, "Belay has kept the update strategy at OnDelete, until `belay wrap --on-drain` has replaced each pod")
+		warnings = append(warnings, "Belay has kept the update strategy at OnDelete, until `belay wrap` has finished: run it again if it was interrupted")
 	}
 	if wrap.Labelled(set.ObjectMeta) || wrap.Labelled(set.Spec.Template.ObjectMeta) {
 		// For a label on the template, this only warns, where a person can see it.
@@ -105,12 +105,22 @@ func (w Wrapping) daemonSet(r *request) (edits []wrap.Edit, warnings []string, e
 		} else if wrap.Labelled(set.ObjectMeta) {
 			set.Spec.Template = *wrapped
 		}
-		if err == nil && old.Status.CurrentNumberScheduled > 0 && !wrap.Runs(&old.Spec.Template.Spec) && !wrap.Labelled(old.Spec.Template.ObjectMeta) {
+		if err == nil && runsUnwrapped(old) && !byTheCommand(r) {
 			warnings = append(warnings, "the driver's present pods are not wrapped, so replacing them severs the mounts that they have now")
 		}
 	}
 	edits, err = wrap.Diff(sent, set)
 	return edits, warnings, err
+}
+
+func runsUnwrapped(set *appsv1.DaemonSet) bool {
+	return set.Status.CurrentNumberScheduled > 0 && !wrap.Runs(&set.Spec.Template.Spec) && !wrap.Labelled(set.Spec.Template.ObjectMeta)
+}
+
+// byTheCommand recognises `belay wrap`, which has said already whom it severs.
+func byTheCommand(r *request) bool {
+	options, err := decode[metav1.UpdateOptions](r.Options)
+	return err == nil && options.FieldManager == wrap.FieldManager
 }
 
 func wrappable(set *appsv1.DaemonSet) bool {

@@ -36,10 +36,11 @@ type startError struct {
 
 func (e *startError) Error() string { return e.why }
 
-// Run changes the DaemonSet and waits until its pods are replaced. If the first wrapped pod cannot
-// start, it puts back what was there.
+// Run changes the DaemonSet and waits until its pods are replaced. A wrap is tried on one node first,
+// and if that pod cannot start, what was there is put back.
 func (p *Plan) Run(ctx context.Context) error {
 	r := p.newRollout(ctx)
+	r.trial = p.wraps && !p.OnDrain && !p.Unattended && (p.Changes || isHeld(p.before))
 	err := r.run(ctx)
 	failure, cannotStart := errors.AsType[*startError](err)
 	switch {
@@ -75,7 +76,7 @@ func (p *Plan) putBack(ctx context.Context, applied *appsv1.DaemonSet, failed *c
 	r := back.newRollout(ctx)
 	r.failed, r.onlyNew = failed, true
 	// A wrap that was under way has pods left that nobody has agreed to replace.
-	r.keepHeld = p.OnDrain && p.wrapperRan && metav1.HasAnnotation(p.before.ObjectMeta, wrap.StrategyAnnotation)
+	r.keepHeld = p.OnDrain && p.wrapperRan && isHeld(p.before)
 	return r.run(ctx)
 }
 
@@ -83,6 +84,8 @@ func (p *Plan) putBack(ctx context.Context, applied *appsv1.DaemonSet, failed *c
 type rollout struct {
 	*Plan
 	applied *appsv1.DaemonSet
+	// trial holds the rollout until one new pod is steady. Kubernetes would go on at a pod's first moment of readiness.
+	trial bool
 	// failed is a pod to delete once the controller has seen the change.
 	failed *corev1.Pod
 	// keepHeld leaves the strategy at OnDelete. onlyNew waits for no old pod to be replaced.
@@ -104,7 +107,7 @@ func (r *rollout) anySteady() bool {
 
 func (r *rollout) run(ctx context.Context) (err error) {
 	strategy := releaseRollout
-	if r.OnDrain || r.keepHeld {
+	if r.OnDrain || r.trial || r.keepHeld {
 		strategy = holdRollout
 	}
 	if r.applied, err = r.update(ctx, r.change, strategy); err != nil {
@@ -162,42 +165,70 @@ func (r *rollout) look(ctx context.Context) (done bool, wait time.Duration, err 
 	if err != nil {
 		return false, 0, err
 	}
-	var old, starting []*corev1.Pod
-	steady, leaving := 0, 0
+	now, desired := r.sort(pods, set), int(set.Status.DesiredNumberScheduled)
+	// A pod that has just become ready may be keeping mounts, so a failure is judged only once that is known.
+	if !slices.ContainsFunc(now.starting, isReady) {
+		if err := r.checkStart(ctx, set, now.starting, len(pods) < desired); err != nil {
+			return false, 0, err
+		}
+	}
+	busy := now.leaving > 0 || len(now.starting) > 0 || len(pods) < desired
+	rolling := set.Spec.UpdateStrategy.Type != appsv1.OnDeleteDaemonSetStrategyType && int(set.Status.UpdatedNumberScheduled) < desired
+	switch {
+	case r.trial && (now.steady > 0 || (!busy && len(now.old) == 0)):
+		r.trial = false
+		_, err = r.update(ctx, r.releaseIfUnchanged)
+		return false, r.Poll, err
+	case !busy && !rolling && (len(now.old) == 0 || r.onlyNew):
+		return true, 0, nil
+	case !busy && (r.OnDrain || r.trial) && len(now.old) > 0:
+		wait, err = r.replaceOne(ctx, now.old)
+		return false, wait, err
+	}
+	r.status("Replaced and ready: %d of %s.", now.steady, report.Counted(desired, "pod"))
+	return false, r.Poll, r.checkTime(ctx, now.starting)
+}
+
+// standing is the DaemonSet's pods by how far they are.
+type standing struct {
+	old, starting   []*corev1.Pod
+	steady, leaving int
+}
+
+func (r *rollout) sort(pods []*corev1.Pod, set *appsv1.DaemonSet) (now standing) {
 	for _, pod := range pods {
 		switch {
 		case pod.DeletionTimestamp != nil:
-			leaving++
+			now.leaving++
+		case !r.isCurrent(pod, set) && isReady(pod):
+			// These go first, since one that is not ready may be on a node that is down.
+			now.old = slices.Insert(now.old, 0, pod)
 		case !r.isCurrent(pod, set):
-			old = append(old, pod)
+			now.old = append(now.old, pod)
 		case r.isSteady(pod):
-			steady++
+			now.steady++
 		default:
-			if why := r.cannotStart(ctx, pod); why != "" {
-				return false, 0, &startError{why, pod}
-			}
-			starting = append(starting, pod)
+			now.starting = append(now.starting, pod)
 		}
 	}
-	desired := int(set.Status.DesiredNumberScheduled)
-	if len(pods) < desired {
+	return now
+}
+
+// checkStart returns a *startError if a new pod will not run, or if one that is missing is being refused.
+func (r *rollout) checkStart(ctx context.Context, set *appsv1.DaemonSet, starting []*corev1.Pod, missing bool) error {
+	for _, pod := range starting {
+		if why := r.cannotStart(ctx, pod); why != "" {
+			return &startError{why, pod}
+		}
+	}
+	if missing {
 		for message, count := range r.creationFailures(ctx, set) {
 			if count > r.failuresSeen[message] {
-				return false, 0, &startError{why: "its pod is refused: " + message}
+				return &startError{why: "its pod is refused: " + message}
 			}
 		}
 	}
-	busy := leaving > 0 || len(starting) > 0 || len(pods) < desired
-	rolling := set.Spec.UpdateStrategy.Type != appsv1.OnDeleteDaemonSetStrategyType && int(set.Status.UpdatedNumberScheduled) < desired
-	switch {
-	case !busy && !rolling && (len(old) == 0 || r.onlyNew):
-		return true, 0, nil
-	case !busy && r.OnDrain && len(old) > 0:
-		wait, err = r.replaceOne(ctx, old)
-		return false, wait, err
-	}
-	r.status("%d of %s are ready.", steady, report.Counted(desired, "pod"))
-	return false, r.Poll, r.checkTime(ctx, starting)
+	return nil
 }
 
 func (r *rollout) isSteady(pod *corev1.Pod) bool {
@@ -209,7 +240,7 @@ func (r *rollout) isSteady(pod *corev1.Pod) bool {
 	return r.readyLooks[pod.UID] >= steadyLooks
 }
 
-// replaceOne deletes an old pod whose end severs nothing, if there is one.
+// replaceOne deletes an old pod whose end severs nothing. If there is none, a trial takes another, as was agreed.
 func (r *rollout) replaceOne(ctx context.Context, old []*corev1.Pod) (wait time.Duration, err error) {
 	r.lastProgress = time.Now()
 	var nodes, waitedFor []string
@@ -226,6 +257,10 @@ func (r *rollout) replaceOne(ctx context.Context, old []*corev1.Pod) (wait time.
 			return r.Poll, r.remove(ctx, pod)
 		}
 		waitedFor = append(waitedFor, pod.Spec.NodeName)
+	}
+	if r.trial {
+		r.status("Replacing the plugin's pod on %s.", old[0].Spec.NodeName)
+		return r.Poll, r.remove(ctx, old[0])
 	}
 	slices.Sort(waitedFor)
 	r.status("Waiting until no pod has a volume of the driver on %s. Drain them one by one, as with `kubectl drain --ignore-daemonsets`.", report.Enumerate(waitedFor))

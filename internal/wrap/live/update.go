@@ -15,8 +15,6 @@ import (
 	"github.com/belay-storage/belay/internal/wrap"
 )
 
-const fieldManager = "belay-wrap"
-
 // update patches the latest version of the DaemonSet, and returns the result.
 func (p *Plan) update(ctx context.Context, changes ...func(*appsv1.DaemonSet) error) (*appsv1.DaemonSet, error) {
 	var before, after *appsv1.DaemonSet
@@ -52,13 +50,13 @@ func (p *Plan) patch(ctx context.Context, read *appsv1.DaemonSet, edits []wrap.E
 	if err != nil {
 		return nil, err
 	}
-	return p.Client.AppsV1().DaemonSets(p.Namespace).Patch(ctx, p.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+	return p.Client.AppsV1().DaemonSets(p.Namespace).Patch(ctx, p.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: wrap.FieldManager})
 }
 
 // disown gives the fields that a patch changed back to their owners, as if admission had changed them.
 // Otherwise their next server-side apply, which is how Helm 4 upgrades, would fail with a conflict.
 func (p *Plan) disown(ctx context.Context, before, after *appsv1.DaemonSet) {
-	isOurs := func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == fieldManager }
+	isOurs := func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == wrap.FieldManager }
 	owners := slices.DeleteFunc(slices.Clone(before.ManagedFields), isOurs)
 	if len(owners) == 0 || !slices.ContainsFunc(after.ManagedFields, isOurs) {
 		return
@@ -72,7 +70,7 @@ func (p *Plan) disown(ctx context.Context, before, after *appsv1.DaemonSet) {
 		return err
 	})
 	if err != nil {
-		p.say("The driver's next server-side apply may report a conflict with %s, which is safe to force: %v", fieldManager, err)
+		p.say("The driver's next server-side apply may report a conflict with %s, which is safe to force: %v", wrap.FieldManager, err)
 	}
 }
 
@@ -107,6 +105,10 @@ func ownStrategy(set *appsv1.DaemonSet) (appsv1.DaemonSetUpdateStrategy, error) 
 	}
 	saved, err := parseStrategy([]byte(text))
 	return saved.Strategy, err
+}
+
+func isHeld(set *appsv1.DaemonSet) bool {
+	return metav1.HasAnnotation(set.ObjectMeta, wrap.StrategyAnnotation)
 }
 
 // holdRollout keeps Kubernetes from replacing any pod. It goes in the same patch as the new template.
