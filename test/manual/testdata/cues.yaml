@@ -7,11 +7,14 @@ notRun:
   docs/install.md: it needs the network and installs a package; `make soak-install` runs its commands, but for the push to a registry
   docs/backups.md: test/operate runs each of its blocks, on volumes with data
   kubectl exec -n belay-system MOUNT-POD: it needs a volume that has lost a file; test/nodeplugin runs its command on one
+  belay wrap -n kube-system daemonset/csi-s3: it needs that driver; internal/wrap/live runs it on a simulated one
+  belay unwrap -n kube-system daemonset/csi-s3: likewise
   echo '+cpu: it changes the machine's root cgroup
   helm upgrade belay charts/belay --namespace belay-system --reuse-values: it needs the Prometheus Operator; test/operate runs it with stand-ins
 
 foreignFlags:
-  helm: [--no-hooks, --reuse-values, --reset-then-reuse-values]
+  helm: [--no-hooks, --post-renderer, --post-renderer-args, --reuse-values, --reset-then-reuse-values]
+  k8s-csi-s3: [--no-systemd]
   kubectl: [--grace-period]
   kubelet: [--root-dir]
   rclone: [--daemon, --partial-suffix, --vfs-cache-mode, --vfs-write-back]
@@ -28,6 +31,16 @@ pages:
       - {at: belay mount, after: serving /mnt/s3; echo kept >/mnt/s3/file}
       - {at: belay status, prints: /mnt/s3}
       - {at: belay unmount, after: grep -q kept /mnt/remote/file}
+
+  docs/wrap-command.md:
+    start: |
+      cp internal/wrap/testdata/driver.yaml .
+      mkdir -p driver-chart/templates && cp driver.yaml driver-chart/templates
+      echo '{apiVersion: v2, name: driver, version: 1.0.0}' >driver-chart/Chart.yaml
+    words: {helm plugin: HELM_PLUGINS=/tmp/plugins helm plugin, helm template: HELM_PLUGINS=/tmp/plugins helm template}
+    cues:
+      - {at: belay unwrap -f, after: belay unwrap -f wrapped.yaml | cmp - driver.yaml}
+      - {at: helm template, prints: belay-install}
 
   docs/check.md:
     start: with_belay; shop_chart; claim shop data; mkdir old new deploy; helm template shop chart | tee old/shop.yaml >new/shop.yaml
