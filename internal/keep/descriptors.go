@@ -28,9 +28,9 @@ func OpenSpill(dir string) (int, error) {
 	return -1, fmt.Errorf("make the journal's spill file in %s: %w", dir, err)
 }
 
-// UnpolledDevice wraps the device while it is blocking, which keeps it out of the runtime's
+// unpolledDevice wraps the device while it is blocking, which keeps it out of the runtime's
 // poller. No other relay is running, so the flag is ours to change.
-func UnpolledDevice(fd int) (*os.File, error) {
+func unpolledDevice(fd int) (*os.File, error) {
 	err := unix.SetNonblock(fd, false)
 	device := os.NewFile(uintptr(fd), "fuse")
 	if err := errors.Join(err, unix.SetNonblock(fd, true)); err != nil {

@@ -86,15 +86,26 @@ func runSync(mountpoint string) error {
 	return nil
 }
 
-// Notifiers returns a way to start the helper for relay.Config.OpenNotifier. It takes over
-// the reaping of children, so a process calls it once.
-func Notifiers(mountpoint string) func(device *os.File) (io.WriteCloser, error) {
-	reaper, reaperErr := proc.NewReaper(func(proc.Exit) {})
-	executable, executableErr := OpenExecutable()
+// Notifiers starts the helper for relay.Config.OpenNotifier.
+type Notifiers func(device *os.File) (io.WriteCloser, error)
+
+// NewNotifiers returns those of a process's reaper. The mount point only names the helper in the process table.
+func NewNotifiers(reaper *proc.Reaper, mountpoint string) Notifiers {
+	executable, err := OpenExecutable()
 	return func(device *os.File) (io.WriteCloser, error) {
-		if err := errors.Join(reaperErr, executableErr); err != nil {
+		if err != nil {
 			return nil, err
 		}
 		return startNotifier(reaper, RoleSpec{Role: RoleNotifier, Executable: executable, Mountpoint: mountpoint}, device)
 	}
+}
+
+// OnlyNotifiers is NewNotifiers for a process that starts no other child. It takes over the reaping of
+// children, so a process calls it once.
+func OnlyNotifiers(mountpoint string) Notifiers {
+	reaper, err := proc.NewReaper(func(proc.Exit) {})
+	if err != nil {
+		return func(*os.File) (io.WriteCloser, error) { return nil, err }
+	}
+	return NewNotifiers(reaper, mountpoint)
 }

@@ -36,6 +36,12 @@ type Config struct {
 	// ForeignCallers says that the mount was made in another PID namespace, so that
 	// the PID in a request names no process here.
 	ForeignCallers bool
+	// Proc, if set, is a proc file system of the PID namespace that the mount was made in, in place of /proc.
+	Proc string
+	// SharesProcess says that other relays run in this process, so that this one must not keep a processor while it waits.
+	SharesProcess bool
+	// FleetingCache says that the daemon's write cache may die with it, so that only an upload makes a closed file durable.
+	FleetingCache bool
 	// OfDaemon, if set, says whether a caller is a thread of a daemon that sees its own mount, and
 	// whether that is dying. Such a call is part of the daemon's start, or holds up its exit.
 	OfDaemon func(pid uint32) (own, dying bool)

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"os"
 	"strconv"
@@ -41,7 +42,7 @@ func (r *Relay) checkDeadlines() {
 		switch {
 		case held && r.givenUpOn(q):
 			r.refuse(q, unix.EIO)
-		case age >= tickEvery && (held || age >= patienceForKilled) && !unseen && killed(q.PID):
+		case age >= tickEvery && (held || age >= patienceForKilled) && !unseen && r.killed(q.PID):
 			r.forwardInterrupt(q)
 			r.refuse(q, unix.EINTR)
 		case age >= time.Second && r.holdsUpRestart(q):
@@ -124,8 +125,8 @@ func (r *Relay) forwardInterrupt(q *request) {
 
 // killed reports whether a thread is dying of a signal. It reads only /proc/PID/status:
 // reading stat takes a lock that a thread holds while exec closes its files.
-func killed(pid uint32) bool {
-	status, err := os.ReadFile("/proc/" + strconv.FormatUint(uint64(pid), 10) + "/status")
+func (r *Relay) killed(pid uint32) bool {
+	status, err := os.ReadFile(cmp.Or(r.config.Proc, "/proc") + "/" + strconv.FormatUint(uint64(pid), 10) + "/status")
 	return err == nil && fatalSignalPending(status)
 }
 

@@ -37,8 +37,8 @@ func (r *Relay) continueDrain() {
 	unfinished := r.unproven()
 	for f := range r.st.Files.All() {
 		flags := r.st.Files.At(f).Flags
-		if settled(r.st.Files.At(f)) {
-			flags &^= state.Dirty // the daemon's cache has it
+		if r.leftToCache(r.st.Files.At(f)) {
+			flags &^= state.Dirty
 		}
 		unfinished = unfinished || flags&(state.Dirty|state.Hidden|state.Unlocked) != 0
 	}

@@ -24,6 +24,9 @@ const reviewEvery = time.Second
 // settled reports whether all of a file's journal is from before its last close.
 func settled(file *state.File) bool { return file.ClosedAt != 0 && file.Closed == file.Tail }
 
+// leftToCache reports whether the daemon's cache answers for a file once the mount has ended.
+func (r *Relay) leftToCache(file *state.File) bool { return settled(file) && !r.config.FleetingCache }
+
 // lingers reports whether to keep the journal of a file that nothing has open.
 func (t *task) lingers(f state.FileRef) bool {
 	file := t.st.Files.At(f)
@@ -112,7 +115,13 @@ func (t *task) askAbout(files []closedFile) ([]CacheReport, error) {
 	for _, c := range files {
 		question.Paths = append(question.Paths, []byte(c.path))
 	}
-	return t.askCache(question)
+	reports, err := t.askCache(question)
+	for i := range reports {
+		if t.config.FleetingCache && reports[i].State == CacheSafe {
+			reports[i].State = CacheUnsafe
+		}
+	}
+	return reports, err
 }
 
 func (t *task) reviewLingering() {

@@ -39,7 +39,7 @@ const (
 func (r *Relay) Run() error {
 	defer r.stop()
 	r.takeOver()
-	spin := runtime.NumCPU() > 1
+	spin := runtime.NumCPU() > 1 && !r.config.SharesProcess
 	for !r.closed {
 		r.scheduler.run()
 		r.checkProgress()
@@ -109,7 +109,7 @@ func (r *Relay) wait(fds *[pollCount]unix.PollFd, spin bool) error {
 		return nil
 	}
 	defer func() { r.now = r.clock.now() }()
-	if r.now-r.activeAt < napFor && rawPoll(fds, napFor) {
+	if !r.config.SharesProcess && r.now-r.activeAt < napFor && rawPoll(fds, napFor) {
 		return nil
 	}
 	var timeout *unix.Timespec
@@ -166,8 +166,9 @@ func (r *Relay) tick() {
 			s.forgetProbed()
 		}
 		r.st.Tidy()
-		r.scheduler.retireIdle()
-		debug.FreeOSMemory()
+		if r.scheduler.retireIdle(); !r.config.SharesProcess {
+			debug.FreeOSMemory()
+		}
 	}
 }
 

@@ -279,7 +279,7 @@ func changesStore(msg *message) bool {
 func (r *Relay) abandon() {
 	const reason = "the mount ended before the daemon had stored them"
 	for f := range r.st.Files.All() {
-		if file := r.st.Files.At(f); file.Flags&state.Dirty != 0 && !settled(file) {
+		if file := r.st.Files.At(f); file.Flags&state.Dirty != 0 && !r.leftToCache(file) {
 			r.lose(f, reason)
 		}
 	}

@@ -62,7 +62,7 @@ func (t *turn) takeAcknowledgements(core *relay.Relay, atRiskNote *keep.AtRiskWr
 		t.log.Warn("losses cannot be acknowledged until the relay restarts", "error", err)
 		return func() {}
 	}
-	go accept(context.Background(), listener, func(conn *link.Conn[acknowledgement, receipt]) {
+	go link.Accept(listener, func(conn *link.Conn[acknowledgement, receipt]) {
 		defer conn.Close()
 		conn.SetDeadline(time.Now().Add(sendPatience))
 		asked, fds, err := conn.Receive()

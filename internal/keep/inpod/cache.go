@@ -11,13 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/daemons"
+	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/volume"
 )
 
 // withoutDaemon acts on the cache of a volume that has no hand-over, once its last daemon is gone.
 func withoutDaemon(ctx context.Context, folder volume.Folder, act func() error) error {
-	fd, err := lock(ctx, filepath.Join(folder.Launcher(), daemonLockName))
+	fd, err := keep.Lock(ctx, filepath.Join(folder.Launcher(), daemonLockName))
 	if err != nil {
 		return fmt.Errorf("wait for the last daemon to be gone: %w", err)
 	}

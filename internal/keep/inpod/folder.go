@@ -1,7 +1,6 @@
 package inpod
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/keep"
-	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/safepath"
 	"github.com/belay-storage/belay/internal/volume"
@@ -58,29 +56,6 @@ func prepare(folder volume.Folder) error {
 		}
 	}
 	return os.Chown(folder.Holder(), RelayUser, RelayUser)
-}
-
-// tryLock returns a descriptor that holds the lock of a file, or EWOULDBLOCK.
-func tryLock(path string) (int, error) {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CREAT|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0o444)
-	if err != nil {
-		return -1, fmt.Errorf("open %s: %w", path, err)
-	}
-	if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		link.CloseAll(fd)
-		return -1, fmt.Errorf("lock %s: %w", path, err)
-	}
-	return fd, nil
-}
-
-// lock is tryLock that waits.
-func lock(ctx context.Context, path string) (int, error) {
-	for delay := time.Millisecond; ; delay = min(delay+time.Millisecond, redialEvery) {
-		fd, err := tryLock(path)
-		if !errors.Is(err, unix.EWOULDBLOCK) || !supervise.Sleep(ctx, delay) {
-			return fd, err
-		}
-	}
 }
 
 // occupy keeps Sweep from folders for as long as this process lives.

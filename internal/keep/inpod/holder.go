@@ -2,7 +2,6 @@ package inpod
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -64,21 +63,9 @@ func Hold(config HolderConfig) (*Holder, error) {
 	}
 	h := &Holder{config: config, listener: listener}
 	h.ctx, h.stop = context.WithCancel(context.Background())
-	go accept(h.ctx, listener, h.serve)
+	go link.Accept(listener, h.serve)
 	go h.keepStandBy()
 	return h, nil
-}
-
-// accept serves each connection on a goroutine of its own, until the listener is closed.
-func accept[In, Out bulletin | order | request | notice | acknowledgement | receipt](ctx context.Context, listener *net.UnixListener, serve func(*link.Conn[In, Out])) {
-	for {
-		socket, err := listener.AcceptUnix()
-		if err == nil {
-			go serve(link.Over[In, Out](socket))
-		} else if errors.Is(err, net.ErrClosed) || !supervise.Sleep(ctx, redialEvery) {
-			return
-		}
-	}
 }
 
 // Close drops this copy of the hand-over. The mount lasts if a relay has another.

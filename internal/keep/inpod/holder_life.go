@@ -28,7 +28,7 @@ const (
 // Recover returns once the holder has the hand-over of an earlier one, or knows that no copy is left.
 func (h *Holder) Recover(ctx context.Context) error {
 	for {
-		fd, err := tryLock(h.handoverLockPath())
+		fd, err := keep.TryLock(h.handoverLockPath())
 		link.CloseAll(fd)
 		if !errors.Is(err, unix.EWOULDBLOCK) {
 			return err
@@ -76,7 +76,7 @@ type Mounter func(fusemount.Options) (fd int, device uint64, err error)
 func (h *Holder) Start(secret Secret, mount Mounter) error {
 	ctx, cancel := context.WithTimeout(h.ctx, releasePatience)
 	defer cancel()
-	fd, err := lock(ctx, h.handoverLockPath())
+	fd, err := keep.Lock(ctx, h.handoverLockPath())
 	if err != nil {
 		return fmt.Errorf("a mount pod still has the last mount: %w", err)
 	}

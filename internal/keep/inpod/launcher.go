@@ -56,7 +56,7 @@ func RunLauncher(ctx context.Context, config LauncherConfig) error {
 	if listener == nil {
 		return err
 	}
-	go accept(context.WithoutCancel(ctx), listener, l.serve)
+	go link.Accept(listener, l.serve)
 	<-ctx.Done()
 	l.Await(context.Background(), func() bool { return l.connections == 0 })
 	return errors.Join(listener.Close(), os.Remove(socket))

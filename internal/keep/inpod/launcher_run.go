@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/daemons"
+	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/keep/launch"
 	"github.com/belay-storage/belay/internal/linux/link"
 )
@@ -56,12 +57,12 @@ func (l *launcher) serveRun(conn *link.Conn[request, notice], secret Secret, soc
 // awaitTurn takes the daemon lock. It tells the relay of a wait, which is not the new daemon's fault.
 func (l *launcher) awaitTurn(told context.Context, tell func(launch.Notice)) (int, error) {
 	path := filepath.Join(l.LauncherDir, daemonLockName)
-	if fd, err := tryLock(path); !errors.Is(err, unix.EWOULDBLOCK) {
+	if fd, err := keep.TryLock(path); !errors.Is(err, unix.EWOULDBLOCK) {
 		return fd, err
 	}
 	tell(launch.Notice{Queued: new(true)})
 	defer tell(launch.Notice{Queued: new(false)})
-	return lock(told, path)
+	return keep.Lock(told, path)
 }
 
 func (l *launcher) job(secret Secret, daemonLock int) (job launch.Job, err error) {

@@ -3,7 +3,6 @@ package inpod
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -32,7 +31,7 @@ type podRelay struct {
 	holderDir string
 	launcher  *launcherLink
 	log       *slog.Logger
-	notifiers func(device *os.File) (io.WriteCloser, error)
+	notifiers keep.Notifiers
 
 	// Monitor protects the fields below.
 	supervise.Monitor
@@ -70,7 +69,7 @@ func RunRelay(ctx context.Context, config RelayConfig) error {
 }
 
 func (p *podRelay) run(leave context.Context) error {
-	p.notifiers, p.task = keep.Notifiers(HolderPath), taskWait
+	p.notifiers, p.task = keep.OnlyNotifiers(HolderPath), taskWait
 	defer context.AfterFunc(leave, func() {
 		p.log.Info("asked to exit; waiting until the mount does not need this pod")
 		p.Update(func() { p.leaving = true })

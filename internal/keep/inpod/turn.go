@@ -52,7 +52,7 @@ func (p *podRelay) serveTurn() error {
 		p.Await(waiting, func() bool { return !p.wanted() })
 		stopWaiting()
 	}()
-	fd, err := lock(waiting, filepath.Join(p.holderDir, relayLockName))
+	fd, err := keep.Lock(waiting, filepath.Join(p.holderDir, relayLockName))
 	if err != nil && waiting.Err() != nil {
 		return nil
 	}

@@ -2,11 +2,7 @@ package inpod
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"os"
-	"sync"
 
 	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/keep/supervise"
@@ -25,50 +21,25 @@ func (t *turn) startCore() error {
 	if own.ID == "" {
 		return err
 	}
-	device, err := keep.UnpolledDevice(own.fds[handoverDevice])
-	state, spill := os.NewFile(uintptr(own.fds[handoverState]), "state"), os.NewFile(uintptr(own.fds[handoverSpill]), "spill")
-	release := func() {
-		_ = errors.Join(device.Close(), state.Close(), spill.Close())
-		link.CloseAll(own.fds[handoverLock])
-	}
-	atRiskNote, hidden := keep.NewAtRiskWriter(t.holderDir, t.log), keep.OpenHiddenNotes(t.holderDir, t.id, t.log)
-	var core *relay.Relay
-	if err == nil {
-		core, err = relay.New(relay.Config{
-			Device: device, State: state, Spill: spill, GiveUp: t.settings.GiveUp, HangTimeout: t.settings.HangTimeout,
-			ForeignCallers: true, Log: t.log,
-			Rescue: rescueFolder(t.holderDir, t.id), Hidden: hidden.Note, Leftovers: hidden.Leftovers(),
-			Events: func(event relay.Event) {
-				atRiskNote.Refresh()
-				t.Update(func() { t.hear(event) })
-			},
-			OpenNotifier: func() (io.WriteCloser, error) { return t.notifiers(device) },
-			AtRisk: func(files []relay.FileStatus) {
-				atRiskNote.Note(files)
-				t.Update(func() { t.atRisk, t.riskStale = len(files) > 0, true })
-			},
-		})
-	}
+	core, err := keep.StartCore(keep.CoreConfig{
+		Relay: relay.Config{
+			GiveUp: t.settings.GiveUp, HangTimeout: t.settings.HangTimeout, ForeignCallers: true, Log: t.log, Rescue: rescueFolder(t.holderDir, t.id),
+			Events: func(event relay.Event) { t.Update(func() { t.hear(event) }) },
+			AtRisk: func(files []relay.FileStatus) { t.Update(func() { t.atRisk, t.riskStale = len(files) > 0, true }) },
+		},
+		Device: own.fds[handoverDevice], State: own.fds[handoverState], Spill: own.fds[handoverSpill], Folder: t.holderDir, MountID: t.id,
+		Notifiers: t.notifiers, Stopped: func(err error) { t.Update(func() { t.fatal = err }) },
+	})
 	if err != nil {
-		release()
+		link.CloseAll(own.fds[handoverLock])
 		return fmt.Errorf("this pod's relay cannot take the mount: %w", err)
 	}
-	atRiskNote.Follow(core)
-	stopListening := t.takeAcknowledgements(core, atRiskNote)
-	var running sync.WaitGroup
-	running.Go(func() {
-		err := core.Run()
-		t.Update(func() { t.fatal = err })
-	})
+	stopListening := t.takeAcknowledgements(core.Relay, core.AtRisk)
 	t.Update(func() {
-		t.core, t.stopCore = core, func() {
+		t.core, t.stopCore = core.Relay, func() {
 			stopListening()
-			core.Close()
-			running.Wait()
-			if hidden.Flush(); supervise.View(&t.Monitor, func() bool { return t.tidy }) {
-				hidden.ForgetOwn()
-			}
-			release()
+			core.Stop(supervise.View(&t.Monitor, func() bool { return t.tidy }))
+			link.CloseAll(own.fds[handoverLock])
 		}
 	})
 	return nil

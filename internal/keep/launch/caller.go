@@ -2,6 +2,7 @@ package launch
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,14 +10,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/linux/link"
 	"github.com/belay-storage/belay/internal/linux/proc"
 )
 
 // Target is the folder that a call of mount(2) or umount2(2) names.
 type Target struct {
-	// Path is as the caller wrote it.
-	Path          string
-	Device, Inode uint64
+	// Path is as the caller wrote it, and Canonical as a mount table would.
+	Path, Canonical string
+	Device, Inode   uint64
 }
 
 // targetAt looks at a folder without asking its file system, which may be waiting for the daemon.
@@ -32,20 +34,29 @@ func (t Target) is(path string) bool {
 	return err == nil && other.Device == t.Device && other.Inode == t.Inode
 }
 
+// reach returns a path that leads this process where another's leads that one.
+func reach(pid int, path string) string {
+	path = filepath.Clean(path)
+	switch own, ok := strings.CutPrefix(path, "/proc/self/"); {
+	case ok:
+		return proc.Path(pid, own)
+	case filepath.IsAbs(path):
+		return proc.Path(pid, "root"+path)
+	}
+	return proc.Path(pid, "cwd/"+path)
+}
+
 // resolve finds a path as the process would.
 func resolve(pid int, path string) (Target, error) {
-	reached := filepath.Clean(path)
-	switch own, ok := strings.CutPrefix(reached, "/proc/self/"); {
-	case ok:
-		reached = proc.Path(pid, own)
-	case filepath.IsAbs(reached):
-		reached = proc.Path(pid, "root"+reached)
-	default:
-		reached = proc.Path(pid, "cwd/"+reached)
+	fd, err := unix.Open(reach(pid, path), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return Target{Path: path}, err
 	}
-	target, err := targetAt(reached)
-	target.Path = path
-	return target, err
+	defer link.CloseAll(fd)
+	target, err := targetAt(link.Path(fd))
+	canonical, linkErr := os.Readlink(link.Path(fd))
+	target.Path, target.Canonical = path, canonical
+	return target, errors.Join(err, linkErr)
 }
 
 // readStrings reads C strings from a process's memory. A null pointer reads as empty.

@@ -122,9 +122,14 @@ func copiesIn(pid, caller, device int) (copies []descriptor) {
 		const compareFiles = 0 // KCMP_FILE
 		order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(pid), uintptr(caller), compareFiles, uintptr(number), uintptr(device), 0)
 		// Where the kernel will not compare them, a fork has kept the number.
-		if errno == 0 && order == 0 || errno != 0 && number == device {
+		if errno == 0 && order == 0 || errno != 0 && number == device && (isParent(pid, caller) || isParent(caller, pid)) {
 			copies = append(copies, descriptorOf(pid, number))
 		}
 	}
 	return copies
+}
+
+func isParent(parent, child int) bool {
+	pid, _ := proc.StatusField(child, "PPid")
+	return pid == strconv.Itoa(proc.OfThread(parent))
 }

@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// filter returns the seccomp program. It reports mount(2) and umount2(2), and refuses calls that the
+// filter returns the seccomp program. It reports mount(2), umount2(2) and, if asked, bind(2). It refuses calls that the
 // FUSE libraries can do without: fsopen(2) would mount past the trap, and splicing loses the bounds
 // of messages on a socket. A library gives that up if it cannot have a larger pipe, or at EINVAL.
-func filter(arch uint32) []unix.SockFilter {
+func filter(arch uint32, binds bool) []unix.SockFilter {
 	// Offsets into struct seccomp_data. Both architectures are little-endian.
 	const numberAt, archAt, secondArgumentAt = 0, 4, 24
 	load := func(offset uint32) unix.SockFilter {
@@ -25,8 +25,13 @@ func filter(arch uint32) []unix.SockFilter {
 	answer := func(action uint32) unix.SockFilter {
 		return unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: action}
 	}
+	onBind := uint32(unix.SECCOMP_RET_ALLOW)
+	if binds {
+		onBind = unix.SECCOMP_RET_USER_NOTIF
+	}
 	native := []unix.SockFilter{
 		load(numberAt),
+		skipUnless(unix.SYS_BIND, 1), answer(onBind),
 		skipUnless(unix.SYS_MOUNT, 1), answer(unix.SECCOMP_RET_USER_NOTIF),
 		skipUnless(unix.SYS_UMOUNT2, 1), answer(unix.SECCOMP_RET_USER_NOTIF),
 		skipUnless(unix.SYS_FSOPEN, 1), answer(unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)),
@@ -51,12 +56,12 @@ func auditArch() (uint32, error) {
 }
 
 // installFilter filters the calling thread and returns the listener for its reports.
-func installFilter() (*os.File, error) {
+func installFilter(binds bool) (*os.File, error) {
 	arch, err := auditArch()
 	if err != nil {
 		return nil, err
 	}
-	code := filter(arch)
+	code := filter(arch, binds)
 	program := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
 	// SPEC_ALLOW keeps older kernels from slowing the daemon as they would a sandbox.
 	flags := uintptr(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW |

@@ -81,9 +81,8 @@ func (p *recordingPoint) Mount(call MountCall) error {
 	return err
 }
 
-func (*recordingPoint) Unmount(bool) error { return unix.EBUSY }
-func (*recordingPoint) ReadOnly() bool     { return true }
-func (*recordingPoint) Real() bool         { return false }
+func (*recordingPoint) Unmount(int) error  { return unix.EBUSY }
+func (*recordingPoint) Remount(bool) error { return nil }
 
 func TestOneTrapGivesEachMountItsOwnSocket(t *testing.T) {
 	reaper, reaperErr := theReaper()

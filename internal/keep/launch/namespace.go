@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 
 	"github.com/moby/sys/mountinfo"
@@ -24,9 +23,8 @@ type Namespace struct {
 	config NamespaceConfig
 	table  *os.File
 	// mu is held while the namespace is used, and protects the fields below.
-	mu sync.Mutex
-	// These lead into it, and are -1 after Close. A thread that joins a namespace loses its root and its folder.
-	handle, root, workdir int
+	mu    sync.Mutex
+	space *mount.Namespace
 	// outside is the machine's mount table as it was last seen.
 	outside []*mountinfo.Info
 	// device is that of the kept mount, or zero while there is none.
@@ -47,56 +45,32 @@ type NamespaceConfig struct {
 	Kept func(context.Context) (fusemount.Identity, error)
 }
 
-// abortSwitches is where a daemon can end its mount's connection, as some do when they exit.
-const abortSwitches = "/sys/fs/fuse/connections"
+// AbortSwitches is where a daemon can end its mount's connection, as some do when they exit.
+const AbortSwitches = "/sys/fs/fuse/connections"
 
 // CanHaveNamespace says whether this process may make one.
-func CanHaveNamespace() bool { return proc.OnSpareThread(leaveMounts) == nil }
-
-func leaveMounts() error {
-	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
-		return err
-	}
-	return unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "")
-}
+func CanHaveNamespace() bool { return proc.OnSpareThread(mount.Follow) == nil }
 
 // NewNamespace makes one for a run.
 func NewNamespace(config NamespaceConfig) (*Namespace, error) {
-	n := &Namespace{config: config, handle: -1, root: -1, workdir: -1, device: config.Device}
-	var err error
-	if n.table, err = os.Open("/proc/self/mountinfo"); err == nil {
-		err = proc.OnSpareThread(n.make)
-	}
+	table, err := os.Open("/proc/self/mountinfo")
 	if err != nil {
-		n.Close()
-		return nil, fmt.Errorf("make a mount namespace for the daemon: %w", err)
+		return nil, err
 	}
-	go n.followMachine()
+	n := &Namespace{config: config, table: table, device: config.Device}
+	n.space, err = mount.NewNamespace(config.Workdir, func() (err error) {
+		if n.outside, err = mount.Infos(nil); err != nil {
+			return err
+		}
+		_ = mount.Detach(AbortSwitches) // Not every machine has them mounted.
+		n.strip()
+		return n.pin()
+	})
+	if err != nil {
+		return nil, errors.Join(err, table.Close())
+	}
+	go mount.Watch(table, n.catchUp)
 	return n, nil
-}
-
-func (n *Namespace) make() error {
-	// The working directory moves into the new namespace with the thread.
-	if err := unix.Unshare(unix.CLONE_FS); err != nil {
-		return err
-	}
-	if err := unix.Fchdir(n.config.Workdir); err != nil {
-		return err
-	}
-	if err := leaveMounts(); err != nil {
-		return err
-	}
-	var failures [4]error
-	n.handle, failures[0] = unix.Open("/proc/thread-self/ns/mnt", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	n.root, failures[1] = unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0)
-	n.workdir, failures[2] = unix.Open("/proc/thread-self/cwd", unix.O_PATH|unix.O_CLOEXEC, 0)
-	n.outside, failures[3] = mount.Infos(nil)
-	if err := errors.Join(failures[:]...); err != nil {
-		return err
-	}
-	_ = unix.Unmount(abortSwitches, unix.MNT_DETACH) // Not every machine has them mounted.
-	n.strip()
-	return n.pin()
 }
 
 // pin keeps the daemon from removing or renaming its mount point, as a script does that tidies up.
@@ -122,23 +96,9 @@ func (n *Namespace) strip() {
 		continue
 	}
 	inside, _ := mount.Infos(nil) // Then the daemon may see its mount in the table.
-	detachAll(inside, func(m *mountinfo.Info) bool {
-		return deviceOf(m) == n.device || m.Mountpoint == n.config.Mountpoint && m.FSType == "fuse."+fusemount.PlaceholderSubtype
+	mount.DetachAll(inside, func(m *mountinfo.Info) bool {
+		return mount.DeviceOf(m) == n.device || m.Mountpoint == n.config.Mountpoint && m.FSType == "fuse."+fusemount.PlaceholderSubtype
 	})
-}
-
-func deviceOf(m *mountinfo.Info) uint64 { return unix.Mkdev(uint32(m.Major), uint32(m.Minor)) }
-
-// detachAll leaves a mount that another covers, since its path leads to that one.
-func detachAll(table []*mountinfo.Info, doomed func(*mountinfo.Info) bool) {
-	covered := map[string]bool{}
-	for _, m := range slices.Backward(table) {
-		if !doomed(m) || covered[m.Mountpoint] {
-			covered[m.Mountpoint] = true
-		} else {
-			_ = unix.Unmount(m.Mountpoint, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) // It may have gone with another.
-		}
-	}
 }
 
 // Path is the daemon's mount point.
@@ -148,27 +108,7 @@ func (n *Namespace) Path() string { return n.config.Path }
 func (n *Namespace) Enter() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.join()
-}
-
-func (n *Namespace) join() error {
-	if err := unix.Unshare(unix.CLONE_FS); err != nil {
-		return err
-	}
-	if err := unix.Setns(n.handle, unix.CLONE_NEWNS); err != nil {
-		return fmt.Errorf("enter the daemon's mount namespace: %w", err)
-	}
-	return errors.Join(unix.Fchdir(n.root), unix.Chroot("."), unix.Fchdir(n.workdir))
-}
-
-// inside does some work in the namespace. The caller has mu.
-func (n *Namespace) inside(work func() error) error {
-	return proc.OnSpareThread(func() error {
-		if err := n.join(); err != nil {
-			return err
-		}
-		return work()
-	})
+	return n.space.Enter()
 }
 
 // Has also recognises the mount point as it is outside, where an absolute link leads this process.
@@ -178,7 +118,7 @@ func (n *Namespace) Has(target Target) (has bool) {
 	if target.is(n.config.Path) || n.device != 0 && target.Device == n.device && target.is(n.config.Mountpoint) {
 		return true
 	}
-	return n.inside(func() error { has = target.is(n.config.Path); return nil }) == nil && has
+	return n.space.Do(func() error { has = target.is(n.config.Path); return nil }) == nil && has
 }
 
 // Show binds the application's mount in. If that has left the mount table, as in an unmount that is
@@ -198,7 +138,7 @@ func (n *Namespace) Show(ctx context.Context, options fusemount.Options) (same b
 	}
 	n.noteOutside(kept.Device)
 	device := -1
-	err = n.inside(func() (err error) {
+	err = n.space.Do(func() (err error) {
 		if top, _ := targetAt(n.config.Path); top.Device == kept.Device { // It came in by itself.
 			return nil
 		}
@@ -238,7 +178,7 @@ func attach(copied int, path string) error {
 func (n *Namespace) Hide() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	_ = n.inside(func() error { n.strip(); return nil }) // This fails only after Close.
+	_ = n.space.Do(func() error { n.strip(); return nil }) // This fails only after Close.
 }
 
 // Close lets the namespace end with its last process.
@@ -246,6 +186,5 @@ func (n *Namespace) Close() {
 	_ = n.table.Close()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	link.CloseAll(n.handle, n.root, n.workdir)
-	n.handle, n.root, n.workdir = -1, -1, -1
+	n.space.Close()
 }

@@ -16,28 +16,6 @@ import (
 // its unmount, the kept mount among them, and a daemon would write below a mount that it cannot see.
 // So the launcher passes on whatever the kernel has not.
 
-// followMachine runs until Close. The mount table wakes its readers at each change.
-func (n *Namespace) followMachine() {
-	raw, err := n.table.SyscallConn()
-	if err != nil {
-		return
-	}
-	changed := make(chan struct{}, 1)
-	defer close(changed)
-	go func() {
-		for range changed {
-			n.catchUp()
-		}
-	}()
-	_ = raw.Read(func(uintptr) bool {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-		return false
-	})
-}
-
 // noteOutside makes sure that catchUp takes the loss of a device for an unmount. The caller has mu.
 func (n *Namespace) noteOutside(device uint64) {
 	n.outside = append(n.outside, &mountinfo.Info{Major: int(unix.Major(device)), Minor: int(unix.Minor(device))})
@@ -52,7 +30,7 @@ type placement struct {
 func placements(table []*mountinfo.Info) (placed map[placement]bool, devices map[uint64]bool) {
 	placed, devices = map[placement]bool{}, map[uint64]bool{}
 	for _, m := range table {
-		placed[placement{deviceOf(m), m.Mountpoint}], devices[deviceOf(m)] = true, true
+		placed[placement{mount.DeviceOf(m), m.Mountpoint}], devices[mount.DeviceOf(m)] = true, true
 	}
 	return placed, devices
 }
@@ -68,9 +46,9 @@ func (n *Namespace) catchUp() {
 	_, hasDevice := placements(outside)
 	n.outside = outside
 	var inside []*mountinfo.Info
-	err = n.inside(func() (err error) {
+	err = n.space.Do(func() (err error) {
 		inside, err = mount.Infos(nil)
-		detachAll(inside, func(m *mountinfo.Info) bool { return hadDevice[deviceOf(m)] && !hasDevice[deviceOf(m)] })
+		mount.DetachAll(inside, func(m *mountinfo.Info) bool { return hadDevice[mount.DeviceOf(m)] && !hasDevice[mount.DeviceOf(m)] })
 		return err
 	})
 	if err != nil {
@@ -78,11 +56,11 @@ func (n *Namespace) catchUp() {
 	}
 	arrived, _ := placements(inside)
 	for _, m := range outside {
-		if at := (placement{deviceOf(m), m.Mountpoint}); earlier[at] || arrived[at] || at.device == n.device || n.isOurs(at.path) {
+		if at := (placement{mount.DeviceOf(m), m.Mountpoint}); earlier[at] || arrived[at] || at.device == n.device || n.isOurs(at.path) {
 			continue
 		}
-		if copied := copyMount(m.Mountpoint, deviceOf(m)); copied >= 0 {
-			_ = n.inside(func() error { return attach(copied, m.Mountpoint) }) // The daemon may have hidden that place.
+		if copied := copyMount(m.Mountpoint, mount.DeviceOf(m)); copied >= 0 {
+			_ = n.space.Do(func() error { return attach(copied, m.Mountpoint) }) // The daemon may have hidden that place.
 			link.CloseAll(copied)
 		}
 	}
@@ -90,7 +68,7 @@ func (n *Namespace) catchUp() {
 
 // isOurs is true of the mount point, and of a path that only the kept mount could resolve.
 func (n *Namespace) isOurs(path string) bool {
-	return slices.ContainsFunc([]string{n.config.Path, n.config.Mountpoint, abortSwitches}, func(top string) bool {
+	return slices.ContainsFunc([]string{n.config.Path, n.config.Mountpoint, AbortSwitches}, func(top string) bool {
 		return path == top || strings.HasPrefix(path, top+"/")
 	})
 }

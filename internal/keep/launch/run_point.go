@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -122,20 +121,23 @@ func (r *Run) stranded(queue daemons.Queue) string {
 	return report.Enumerate(uploads)
 }
 
-func (p point) ReadOnly() bool {
-	return supervise.View(&p.monitor, func() bool { return p.mounted != nil && p.mounted.Options.Flags&unix.MS_RDONLY != 0 })
+// Remount makes the kernel drop its cached names, which is what daemons use it for. One that changes
+// whether the mount can be written would do so for the application too.
+func (p point) Remount(readOnly bool) error {
+	if supervise.View(&p.monitor, func() bool { return p.sameMount && readOnly == (p.mounted.Options.Flags&unix.MS_RDONLY != 0) }) {
+		return ErrLeftToKernel
+	}
+	return nil
 }
-
-func (p point) Real() bool { return supervise.View(&p.monitor, func() bool { return p.sameMount }) }
 
 // Unmount tells a daemon that tidies up from one that means to end its mount. The first has closed
 // its socket, or was told to end. The second is treated as the kernel would, and its exit decides.
-func (p point) Unmount(lazy bool) error {
+func (p point) Unmount(flags int) error {
 	use := Dismissed
 	if p.job.Use != nil && p.told.Err() == nil && p.stillServes() {
 		use = p.job.Use()
 	}
-	if use == InUse && !lazy {
+	if use == InUse && flags&unix.MNT_DETACH == 0 {
 		return unix.EBUSY
 	}
 	p.job.View.Hide()
@@ -170,7 +172,7 @@ func (r *Run) stillServes() bool {
 	if r.monitor.Update(func() { server, certain = r.server, r.certain }); !certain {
 		server, _ = r.socketHolder()
 	}
-	has, _ := r.hasSocket(server.PID)
+	has, _ := proc.HasOpen(server.PID, r.socketName)
 	return has
 }
 
@@ -202,19 +204,11 @@ func (r *Run) socketHolder() (holder proc.ID, hidden bool) {
 		if process.Exiting || strings.Contains(process.Name, "fuserm") {
 			continue
 		}
-		has, err := r.hasSocket(process.PID)
+		has, err := proc.HasOpen(process.PID, r.socketName)
 		if has {
 			return process.ID, false
 		}
 		hidden = hidden || errors.Is(err, os.ErrPermission)
 	}
 	return proc.ID{}, hidden
-}
-
-func (r *Run) hasSocket(pid int) (bool, error) {
-	entries, err := os.ReadDir(proc.Path(pid, "fd"))
-	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
-		target, err := os.Readlink(proc.Path(pid, "fd/"+entry.Name()))
-		return err == nil && target == r.socketName
-	}), err
 }

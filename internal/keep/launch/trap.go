@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"os"
@@ -13,16 +14,18 @@ import (
 	"github.com/belay-storage/belay/internal/linux/proc"
 )
 
-// Point is a folder on which a daemon's mount is kept. Its methods may take their time.
+// Point is a folder on which a daemon's mount is kept. Its methods may take their time. Each
+// returns the error for the daemon's call, which the kernel sees only after ErrLeftToKernel.
 type Point interface {
-	// Mount answers a call, or returns why it must fail.
+	// Mount has answered the call if it returns nil.
 	Mount(MountCall) error
-	// Unmount returns the error for the daemon's call. The kernel never sees that call.
-	Unmount(lazy bool) error
-	// ReadOnly says how the daemon has mounted, and Real that what it sees there is the application's mount.
-	ReadOnly() bool
-	Real() bool
+	Remount(readOnly bool) error
+	// Unmount takes the flags of umount2(2).
+	Unmount(flags int) error
 }
+
+// ErrLeftToKernel has the kernel make a call as if there were no trap.
+var ErrLeftToKernel = errors.New("the call is left to the kernel")
 
 // MountCall is a daemon's attempt to mount. The daemon waits meanwhile.
 type MountCall struct {
@@ -48,6 +51,8 @@ type TrapConfig struct {
 	Elsewhere func(Target) error
 	// Socket, if set, is where stand-ins ask if they may not call mount(2).
 	Socket string
+	// Bind, if set, answers each bind(2) of a Unix socket to a path, as a Point would.
+	Bind func(BindCall) error
 }
 
 // Trap answers the mount calls of a program and of all that it starts, for any number of points.
@@ -71,7 +76,7 @@ func StartTrapped(config TrapConfig, spec proc.Spec, enter func() error) (trap *
 	}
 	err = proc.OnSpareThread(func() (err error) {
 		if err = enter(); err == nil {
-			t.listener, err = installFilter()
+			t.listener, err = installFilter(config.Bind != nil)
 		}
 		if err == nil {
 			child, err = config.Reaper.Start(spec)
@@ -135,6 +140,21 @@ func (c stoppedCall) finish(errno unix.Errno) bool {
 	return ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &verdict{id: c.id, errno: -int32(errno)}) == nil
 }
 
+// conclude answers a call with what a Point has returned.
+func (c stoppedCall) conclude(err error) {
+	errno := unix.EINVAL
+	switch {
+	case errors.Is(err, ErrLeftToKernel):
+		c.leaveToKernel()
+		return
+	case err == nil:
+		errno = 0
+	default:
+		errors.As(err, &errno)
+	}
+	c.finish(errno)
+}
+
 func (c stoppedCall) leaveToKernel() {
 	// This fails only if the caller has gone.
 	_ = ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &verdict{id: c.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE})
@@ -150,11 +170,19 @@ func (c stoppedCall) replace(theirs descriptor, socket int) error {
 }
 
 func (t *Trap) answer(call stoppedCall) {
-	if call.number == unix.SYS_UMOUNT2 {
+	switch call.number {
+	case unix.SYS_UMOUNT2:
 		t.unmount(call)
+		return
+	case unix.SYS_BIND:
+		call.conclude(t.bind(call))
 		return
 	}
 	err := t.mount(call)
+	if errors.Is(err, ErrLeftToKernel) {
+		call.leaveToKernel()
+		return
+	}
 	if err == nil || ioctl(call.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &call.id) != nil {
 		return
 	}
@@ -181,8 +209,7 @@ func (t *Trap) mount(call stoppedCall) error {
 		flags &^= unix.MS_MGC_MSK
 	}
 	if flags&otherOperations != 0 {
-		call.leaveToKernel()
-		return nil
+		return ErrLeftToKernel
 	}
 	pid := int(call.pid)
 	texts, err := readStrings(pid, call.args[0], call.args[1], call.args[2], call.args[4])
@@ -194,22 +221,13 @@ func (t *Trap) mount(call stoppedCall) error {
 	remount := flags&unix.MS_REMOUNT != 0
 	switch {
 	case point != nil && remount:
-		// A remount makes the kernel drop its cached names, which is what daemons use it for. One that
-		// changes whether the mount can be written would do so for the application too.
-		if point.Real() && point.ReadOnly() == (flags&unix.MS_RDONLY != 0) {
-			call.leaveToKernel()
-		} else {
-			call.finish(0)
-		}
+		call.conclude(point.Remount(flags&unix.MS_RDONLY != 0))
 		return nil
 	case point == nil || !fusemount.IsFUSE(fsType):
-		if fusemount.IsFUSE(fsType) && !remount {
+		if fusemount.IsFUSE(fsType) && !remount && t.config.Elsewhere != nil {
 			err = t.config.Elsewhere(target)
 		}
-		if err == nil {
-			call.leaveToKernel()
-		}
-		return err
+		return cmp.Or(err, ErrLeftToKernel)
 	}
 	options, device, err := fusemount.ParseCall(fusemount.Call{Source: source, Type: fsType, Flags: flags, Data: data})
 	if err != nil {
@@ -238,7 +256,5 @@ func (t *Trap) unmount(call stoppedCall) {
 		call.leaveToKernel()
 		return
 	}
-	var errno unix.Errno
-	errors.As(point.Unmount(call.args[1]&unix.MNT_DETACH != 0), &errno)
-	call.finish(errno)
+	call.conclude(point.Unmount(int(call.args[1])))
 }

@@ -3,7 +3,6 @@ package onhost
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"time"
 
@@ -68,33 +67,25 @@ func runRelay(mountpoint string) error {
 	if err != nil {
 		return err
 	}
-	device, err := keep.UnpolledDevice(fds[0])
-	if err != nil {
-		return err
-	}
 	log, sink := supervise.NewLog(os.Stderr)
 	defer sink.Flush()
 	supervise.StayAwake("relay", first.Settings.GiveUp, log)
-	notifiers := keep.Notifiers(mountpoint)
-	forward := forwardEvents(holder)
-	atRisk, hidden := keep.NewAtRiskWriter(string(first.Folder), log), keep.OpenHiddenNotes(string(first.Folder), first.MountID, log)
-	r, err := relay.New(relay.Config{
-		Device: device, State: os.NewFile(uintptr(fds[1]), "state"), Spill: os.NewFile(uintptr(fds[2]), "spill"),
-		GiveUp: first.Settings.GiveUp, HangTimeout: first.Settings.HangTimeout, OfDaemon: callerOfDaemon(first.Foreground), Log: log,
-		Events: func(event relay.Event) { forward(event); atRisk.Refresh() }, AtRisk: atRisk.Note,
-		Rescue: first.Folder.rescue(first.MountID), Hidden: hidden.Note, Leftovers: hidden.Leftovers(),
-		OpenNotifier: func() (io.WriteCloser, error) { return notifiers(device) }, Crash: crashHook(),
+	ended, rescue := make(chan error, 2), first.Folder.rescue(first.MountID)
+	core, err := keep.StartCore(keep.CoreConfig{
+		Relay: relay.Config{
+			GiveUp: first.Settings.GiveUp, HangTimeout: first.Settings.HangTimeout, OfDaemon: callerOfDaemon(first.Foreground), Log: log,
+			Events: forwardEvents(holder), Rescue: rescue, Crash: crashHook(),
+		},
+		Device: fds[0], State: fds[1], Spill: fds[2], Folder: string(first.Folder), MountID: first.MountID,
+		Notifiers: keep.OnlyNotifiers(mountpoint), Stopped: func(err error) { ended <- err },
 	})
 	if err != nil {
 		return err
 	}
-	atRisk.Follow(r)
-	go answerQueries(r, queries, atRisk, first.Folder.rescue(first.MountID))
-	ended := make(chan error, 2)
-	go func() { ended <- r.Run() }()
+	go answerQueries(core.Relay, queries, core.AtRisk, rescue)
 	go func() {
-		obey(r, holder)
-		r.Close()
+		obey(core.Relay, holder)
+		core.Close()
 		time.Sleep(keep.RelayPatience)
 		ended <- errors.New("the relay did not stop when told to")
 	}()

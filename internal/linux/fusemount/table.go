@@ -40,7 +40,7 @@ func At(mountpoint string) ([]Identity, error) {
 	}
 	var stack []Identity
 	for _, info := range mount.Stacks(mounts)[mountpoint] {
-		device := unix.Mkdev(uint32(info.Major), uint32(info.Minor))
+		device := mount.DeviceOf(info)
 		stack = append(stack, Identity{ID: info.ID, Device: device, Type: info.FSType})
 	}
 	if len(stack) > 0 {
@@ -59,7 +59,7 @@ func At(mountpoint string) ([]Identity, error) {
 // table. The path changes when a folder above it is renamed.
 func Where(id Identity) (path string, found bool) {
 	mounts, err := mount.Infos(func(info *mountinfo.Info) (bool, bool) {
-		return info.ID != id.ID || unix.Mkdev(uint32(info.Major), uint32(info.Minor)) != id.Device, false
+		return info.ID != id.ID || mount.DeviceOf(info) != id.Device, false
 	})
 	if err != nil || len(mounts) == 0 {
 		return "", false

@@ -91,7 +91,7 @@ func readFrom(path string) (Table, error) {
 		table[i] = Mount{
 			ID: info.ID, Path: info.Mountpoint, Source: info.Source, Type: info.FSType, Root: info.Root,
 			Covered:  slices.Index(stacks[info.Mountpoint], info) != 0,
-			Device:   unix.Mkdev(uint32(info.Major), uint32(info.Minor)),
+			Device:   DeviceOf(info),
 			ReadOnly: slices.Contains(strings.Split(info.Options+","+info.VFSOptions, ","), "ro"),
 			Stopped: slices.ContainsFunc(strings.Split(info.VFSOptions, ","), func(option string) bool {
 				return option == "ro" || option == "emergency_ro" || option == "shutdown"

@@ -44,13 +44,26 @@ func New(fsType, source string, options ...string) (*Tree, error) {
 }
 
 // Copy returns a bind mount of what is at path, without the mounts below it.
-func Copy(path string) (*Tree, error) { return clone(unix.AT_FDCWD, path, path) }
+func Copy(path string) (*Tree, error) { return clone(unix.AT_FDCWD, path, path, 0) }
+
+// CopyWhole is Copy with the mounts below. The copy shares no later mount or unmount with its original.
+func CopyWhole(path string) (*Tree, error) {
+	tree, err := clone(unix.AT_FDCWD, path, path, unix.AT_RECURSIVE|unix.AT_NO_AUTOMOUNT)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.MountSetattr(tree.fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Propagation: unix.MS_PRIVATE}); err != nil {
+		tree.Close()
+		return nil, fmt.Errorf("copy the mount at %s (this needs Linux 5.12): %w", path, err)
+	}
+	return tree, nil
+}
 
 // CopyOpen is Copy for an open folder, wherever that has been moved since.
-func CopyOpen(folder *os.File) (*Tree, error) { return clone(int(folder.Fd()), "", folder.Name()) }
+func CopyOpen(folder *os.File) (*Tree, error) { return clone(int(folder.Fd()), "", folder.Name(), 0) }
 
-func clone(at int, path, name string) (*Tree, error) {
-	fd, err := unix.OpenTree(at, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH)
+func clone(at int, path, name string, flags uint) (*Tree, error) {
+	fd, err := unix.OpenTree(at, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH|flags)
 	if err != nil {
 		return nil, fmt.Errorf("copy the mount at %s: %w", name, err)
 	}

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -62,6 +63,28 @@ func StatusField(pid int, name string) (value string, found bool) {
 	_, rest, found := strings.Cut(string(text), "\n"+name+":")
 	value, _, _ = strings.Cut(rest, "\n")
 	return strings.TrimSpace(value), found
+}
+
+// OfThread returns the PID of a thread's process, or zero if it has exited.
+func OfThread(thread int) int {
+	field, _ := StatusField(thread, "Tgid")
+	pid, _ := strconv.Atoi(field)
+	return pid
+}
+
+// Names says whether a process's command line has a text in it.
+func Names(pid int, text string) bool {
+	line, _ := os.ReadFile(Path(pid, "cmdline")) // It may have exited.
+	return bytes.Contains(line, []byte(text))
+}
+
+// HasOpen says whether a process has a descriptor whose link in /proc reads as name.
+func HasOpen(pid int, name string) (bool, error) {
+	entries, err := os.ReadDir(Path(pid, "fd"))
+	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
+		target, err := os.Readlink(Path(pid, "fd/"+entry.Name()))
+		return err == nil && target == name
+	}), err
 }
 
 // parseStat reads a line in the format of proc_pid_stat(5). The name in it may hold

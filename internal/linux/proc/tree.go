@@ -43,6 +43,12 @@ func (r *Reaper) Descendants(fate func(Process) Fate) []Process {
 	}
 }
 
+// Below lists the descendants of any process. It may miss one that was moving.
+func Below(pid int) []Process {
+	s := survey{fate: func(Process) Fate { return KillAndWait }}
+	return s.walk(pid)
+}
+
 // Kill ends descendants until none that it must wait for is left. If ctx ends first, it
 // returns those that are.
 func (r *Reaper) Kill(ctx context.Context, fate func(Process) Fate) []ID {
