@@ -24,13 +24,15 @@ the store has. A PATH is absolute, or relative to the mount point, and a folder
 stands for all that is in it.
 
 Without a PATH, accept every loss, and let a store that seems damaged be changed
-again. The rescue folder stays until you delete it.`,
+again. The rescue folder stays until you delete it.
+
+For a wrapped driver's volume, MOUNTPOINT may be the PersistentVolume's name.`,
 		Example: `  belay acknowledge /mnt/s3 reports/may.csv
   belay acknowledge /mnt/s3`,
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: completeMountpoint(&client),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			count, err := client.Acknowledge(args[0], args[1:])
+			count, err := acknowledge(client, args[0], args[1:])
 			if err != nil {
 				return err
 			}

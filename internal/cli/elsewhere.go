@@ -42,4 +42,5 @@ func newServeControllerCommand() *cobra.Command  { return needsLinux("controller
 func newServeNodeCommand() *cobra.Command        { return needsLinux("node") }
 func newServeGuardCommand() *cobra.Command       { return needsLinux("guard") }
 func newServeSentinelCommand() *cobra.Command    { return needsLinux("sentinel") }
+func newServeHolderCommand() *cobra.Command      { return needsLinux("holder") }
 func newInternalServeCommands() []*cobra.Command { return nil }

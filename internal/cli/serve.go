@@ -30,7 +30,7 @@ func newServeCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newServeControllerCommand(), newServeNodeCommand(), newServeGuardCommand(), newServeSentinelCommand())
+	cmd.AddCommand(newServeControllerCommand(), newServeNodeCommand(), newServeGuardCommand(), newServeSentinelCommand(), newServeHolderCommand())
 	cmd.AddCommand(newInternalServeCommands()...)
 	return cmd
 }

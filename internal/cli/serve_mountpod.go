@@ -27,7 +27,7 @@ const (
 )
 
 func newInternalServeCommands() []*cobra.Command {
-	return []*cobra.Command{
+	return append(newWrapperCommands(), []*cobra.Command{
 		newServeRelayCommand(), newServeLauncherCommand(), newServeSecretCommand(), newServeAcknowledgeCommand(),
 		{
 			Use: standByCommand, Short: "Answer the callers of a volume that has no mount pod", Hidden: true, Args: cobra.NoArgs,
@@ -41,7 +41,7 @@ func newInternalServeCommands() []*cobra.Command {
 			Use: listCommand + " PATH", Short: "Say whether listing a folder gives EIO", Hidden: true, Args: cobra.ExactArgs(1),
 			RunE: func(cmd *cobra.Command, args []string) error { return mount.WriteBroken(cmd.OutOrStdout(), args[0]) },
 		},
-	}
+	}...)
 }
 
 // newContainerCommand returns the first process of a container in a mount pod.

@@ -113,7 +113,7 @@ func (o *nodeOptions) run(ctx context.Context, log *slog.Logger) error {
 func (o *nodeOptions) serve(ctx context.Context, log *slog.Logger, volumes *node.Node) error {
 	registry := newRegistry()
 	server, err := driver.NewServer(log, registry)
-	if err := errors.Join(err, registry.Register(driver.MountCollector(volumes))); err != nil {
+	if err := errors.Join(err, registry.Register(driver.MountCollector(volumes.Statuses))); err != nil {
 		return err
 	}
 	csi.RegisterIdentityServer(server, &driver.Identity{Version: string(currentBuild()), Ready: volumes.Ready})

@@ -27,6 +27,9 @@ func newStatusCommand() *cobra.Command {
 		Long: `Show this user's kept mounts, or one of them with the files whose writes are not
 stored yet. It answers while a daemon is dead or hung.
 
+On a node, or in its pod of belay-holder, it also shows the volumes of wrapped
+drivers. MOUNTPOINT may then be a PersistentVolume's name.
+
 The exit status is 1 while a file is lost or a store seems damaged.`,
 		Example: `  belay status
   belay status /mnt/s3 -o json`,
@@ -36,14 +39,20 @@ The exit status is 1 while a file is lost or a store seems damaged.`,
 			if len(args) == 0 {
 				return listMounts(cmd, client, format)
 			}
-			status, err := client.Status(args[0])
-			if err != nil {
-				return err
+			found, _ := wrappedStatuses(client, args[0]) // A holder that does not answer must not hide the others.
+			if len(found) == 0 || args[0] == "" {
+				status, err := client.Status(args[0])
+				if found = []onhost.Status{status}; err != nil {
+					return err
+				}
 			}
-			if format == statusJSON {
-				return cmp.Or(report.JSON(cmd.OutOrStdout(), status), lossesIn(status))
+			switch {
+			case format != statusJSON:
+				return cmp.Or(writeStatusTable(cmd.OutOrStdout(), found, true), lossesIn(found...))
+			case len(found) > 1:
+				return fmt.Errorf("the volume %s has %d mounts here: name one by its path, such as %s", args[0], len(found), found[0].Mountpoint)
 			}
-			return cmp.Or(writeStatusTable(cmd.OutOrStdout(), []onhost.Status{status}, true), lossesIn(status))
+			return cmp.Or(report.JSON(cmd.OutOrStdout(), found[0]), lossesIn(found...))
 		},
 	}
 	cmd.Flags().VarP(&format, "output", "o", "table or json")
@@ -57,6 +66,10 @@ func listMounts(cmd *cobra.Command, client onhost.Client, format statusFormat) e
 	mounts, problems, err := client.List()
 	if err != nil {
 		return err
+	}
+	wrapped, err := wrappedStatuses(client, "")
+	if mounts = append(mounts, wrapped...); err != nil {
+		problems = append(problems, err)
 	}
 	for _, problem := range problems {
 		fmt.Fprintf(cmd.ErrOrStderr(), "belay: %s\n", report.Lines(problem.Error()))
@@ -75,7 +88,7 @@ func listMounts(cmd *cobra.Command, client onhost.Client, format statusFormat) e
 func lossesIn(mounts ...onhost.Status) (err error) {
 	for _, mount := range mounts {
 		if losses := mount.Losses(); losses.Any() {
-			err = errors.Join(err, fmt.Errorf("in %s, %s; `belay acknowledge` accepts that", mount.Mountpoint, losses))
+			err = errors.Join(err, fmt.Errorf("in %s, %s; `belay acknowledge` accepts that", cmp.Or(mount.Volume, mount.Mountpoint), losses))
 		}
 	}
 	return err
@@ -94,7 +107,7 @@ func writeStatusTable(out io.Writer, mounts []onhost.Status, allFiles bool) erro
 			pause = fmt.Sprintf("%.0f ms", mount.LastPauseMs)
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%s\t%s\t%s\t%s\t%s\n",
-			report.Printable(mount.Mountpoint), report.Printable(string(mount.State)), report.Printable(mount.Daemon), pid, mount.Restarts,
+			report.Printable(cmp.Or(mount.Volume, mount.Mountpoint)), report.Printable(string(mount.State)), report.Printable(mount.Daemon), pid, mount.Restarts,
 			undurableCell(mount), uploadsCell(mount), oldestCallCell(mount), pause, report.Printable(cmp.Or(mount.LastExit, "-")))
 	}
 	heading := "\nFILE\tNOT DURABLE\tPROTECTION\n"

@@ -48,11 +48,11 @@ func mountMetrics() []mountMetric {
 }
 
 // MountCollector reports on a node's volumes, as they are at each scrape.
-func MountCollector(volumes *node.Node) prometheus.Collector {
+func MountCollector(statuses func() []node.Status) prometheus.Collector {
 	return prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
 		// One series twice would fail the whole scrape, and a PersistentVolume's name can be used again.
 		byName := map[string]node.Status{}
-		for _, status := range volumes.Statuses() {
+		for _, status := range statuses() {
 			if _, taken := byName[status.Name]; !taken || status.Serving {
 				byName[status.Name] = status
 			}

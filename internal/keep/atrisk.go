@@ -63,6 +63,9 @@ func (w *AtRiskWriter) Follow(r *relay.Relay) { w.source.Store(r) }
 // Note is a relay.Config.AtRisk. The note needs more than the files, so it asks for all.
 func (w *AtRiskWriter) Note([]relay.FileStatus) { w.Refresh() }
 
+// Flush gives the last Refresh a moment to be written.
+func (w *AtRiskWriter) Flush() { w.writer.Flush(RelayPatience) }
+
 // Refresh has the note written again soon.
 func (w *AtRiskWriter) Refresh() {
 	w.writer.Submit(func() {

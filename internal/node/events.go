@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"time"
 
 	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/kind/fuse"
@@ -28,6 +27,7 @@ const (
 	WritesLost        Reason = "WritesLost"
 	StoreDamaged      Reason = "StoreDamaged"
 	SaveUnchecked     Reason = "SaveUnchecked"
+	NotKept           Reason = "NotKept"
 	CacheKept         Reason = "CacheKept"
 	JournalLost       Reason = "JournalLost"
 	FSGroupWalk       Reason = "FSGroupWalk"
@@ -45,7 +45,7 @@ func (r Reason) Warning() bool {
 
 // ConcernsClaim says whether the owner of the volume's claim must hear of it, even once the pods are gone.
 func (r Reason) ConcernsClaim() bool {
-	return slices.Contains([]Reason{WritesLost, StoreDamaged, SaveUnchecked, MountSevered, CacheKept}, r)
+	return slices.Contains([]Reason{WritesLost, StoreDamaged, SaveUnchecked, MountSevered, CacheKept, NotKept}, r)
 }
 
 // Event says what happened to a volume, and what to do.
@@ -94,42 +94,16 @@ func logsOf(key volume.Key) string {
 }
 
 func (n *Node) reportChanges(e *entry, before, now fuse.Status) {
-	if now.Restarts > before.Restarts {
-		n.tell(e, DaemonRestarted, fmt.Sprintf("its daemon was restarted, with a pause of %v. Open files stay open, and changes that it had not stored "+
-			"are written again: if any could not be, another Event names them as lost. The cause: %s",
-			now.LastPause.Round(time.Millisecond), now.LastExit))
-	}
-	if now.CrashLoop != "" && before.CrashLoop == "" {
-		n.tell(e, DaemonCrashLoop, fmt.Sprintf("%s. Its pods see only pauses while each restart works. See %s. The last cause: %s",
-			now.CrashLoop, logsOf(e.key), now.LastExit))
-	}
-	if now.GaveUp && !before.GaveUp {
-		n.tell(e, MountUnavailable, fmt.Sprintf("its daemon is not back in time, so calls fail until it is. Writes in the journal are kept. See %s. The cause: %s",
-			logsOf(e.key), now.LastExit))
+	for _, change := range Outages(before, now, logsOf(e.key)) {
+		n.tell(e, change.Reason, change.Message)
 	}
 	if now.RollFailure != "" && now.RollFailure != before.RollFailure {
 		n.tell(e, RollFailed, "its new mount pod has not taken over, and will try again. The old pod keeps the mount if it still can, "+
 			"but a try that starts the new daemon ends the old one first, as at an unmount, and starts it again. The cause: "+now.RollFailure)
 	}
-	if now.Unfinished != "" && before.Unfinished == "" {
-		n.tell(e, WaitingForUploads, "it stays on this node until its daemon has stored what it holds: "+now.Unfinished)
-	}
-	if !now.Ending { // An ending has an Event of its own.
-		n.reportNewLosses(e, before.Losses, now.Losses)
-	}
-}
-
-func (n *Node) reportNewLosses(e *entry, before, now keep.Losses) {
 	how := "run `belay serve acknowledge` in the container relay of the pod with the label " + volume.PodLabel + "=" + string(e.key) + "."
-	if now.Count > before.Count || now.Count == before.Count && now.Files != before.Files {
-		message := "the last changes to " + now.Files + " are lost."
-		if now.Rescue != "" {
-			message += " What could be rescued is in " + now.Rescue + " on the node " + n.Name + "."
-		}
-		n.tell(e, WritesLost, message+" Those files give EIO until you replace or remove them, or "+how)
-	}
-	if now.Damage != "" && now.Damage != before.Damage {
-		n.tell(e, StoreDamaged, "its store seems damaged ("+now.Damage+"), so changes fail with EROFS. Stop its pods and check the store, or to go on regardless "+how)
+	for _, change := range Unstored(before, now, n.Name, how) {
+		n.tell(e, change.Reason, change.Message)
 	}
 }
 

@@ -1,18 +1,16 @@
 package node
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/linux/proc"
 	"github.com/belay-storage/belay/internal/volume"
 )
 
@@ -38,61 +36,9 @@ func claimStateDir(ctx context.Context, dir volume.StateDir, log *slog.Logger) e
 	if err != nil {
 		return fmt.Errorf("lock %s: %w", dir.Lock(), err)
 	}
-	if err := installSelf(dir.Binary()); err != nil {
+	if err := proc.InstallSelf(dir.Binary()); err != nil {
 		// A full disk must not keep the plugin from holding the mounts that run.
 		log.Error("cannot copy this program for the daemons' containers; they get an earlier copy, or do not start", "error", err)
 	}
 	return nil
-}
-
-// installSelf replaces the file in one step. Running containers keep the one that they have.
-func installSelf(path string) error {
-	const self = "/proc/self/exe"
-	if sameBytes(self, path) {
-		return nil
-	}
-	source, err := os.Open(self)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	draft, err := os.Create(path + ".new")
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(draft, source)
-	if err := errors.Join(err, draft.Chmod(0o555), draft.Sync(), draft.Close()); err != nil {
-		return errors.Join(err, os.Remove(draft.Name()))
-	}
-	return os.Rename(draft.Name(), path)
-}
-
-const comparedAtOnce = 256 << 10
-
-// sameBytes is false if a file cannot be read. The mounts have no holder meanwhile, and a
-// checksum would take seconds on a processor without instructions for it.
-func sameBytes(one, other string) bool {
-	var files [2]*os.File
-	for i, path := range []string{one, other} {
-		file, err := os.Open(path)
-		if err != nil {
-			return false
-		}
-		defer file.Close()
-		files[i] = file
-	}
-	a, b := make([]byte, comparedAtOnce), make([]byte, comparedAtOnce)
-	for {
-		n, err := io.ReadFull(files[0], a)
-		m, otherErr := io.ReadFull(files[1], b)
-		if !bytes.Equal(a[:n], b[:m]) || !errors.Is(err, otherErr) {
-			return false
-		}
-		if err != nil {
-			return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
-		}
-	}
 }

@@ -2,7 +2,6 @@ package inpod
 
 import (
 	"crypto/rand"
-	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
@@ -98,16 +97,11 @@ func receiveHandover(facts handoverFacts, secret Secret, fds []int) (handover, e
 
 // duplicate returns a copy that stays valid when this one is dropped.
 func (k *handover) duplicate() (handover, error) {
-	twin := handover{handoverFacts: k.handoverFacts, secret: k.secret}
-	for _, fd := range k.fds {
-		copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-		if err != nil {
-			twin.drop()
-			return handover{}, errors.Join(errors.New("copy the mount's descriptors"), err)
-		}
-		twin.fds = append(twin.fds, copied)
+	fds, err := link.DupAll(k.fds)
+	if err != nil {
+		return handover{}, err
 	}
-	return twin, nil
+	return handover{handoverFacts: k.handoverFacts, secret: k.secret, fds: fds}, nil
 }
 
 func (k *handover) drop() {

@@ -29,6 +29,8 @@ var ErrLeftToKernel = errors.New("the call is left to the kernel")
 
 // MountCall is a daemon's attempt to mount. The daemon waits meanwhile.
 type MountCall struct {
+	// Path is the mount point, as a mount table would give it.
+	Path    string
 	Options fusemount.Options
 	// PID is the process or thread that wants to mount, behind any fusermount, and Program its name.
 	PID     int
@@ -234,7 +236,7 @@ func (t *Trap) mount(call stoppedCall) error {
 		return err
 	}
 	mounting := MountCall{
-		Options: options, Succeed: func() bool { return call.finish(0) },
+		Path: target.Canonical, Options: options, Succeed: func() bool { return call.finish(0) },
 		Give: func(socket int) error { return t.give(call, device, socket) },
 	}
 	mounting.PID, mounting.Program = principal(pid)

@@ -34,6 +34,9 @@ const (
 type Status struct {
 	Mountpoint string `json:"mountpoint"`
 	State      State  `json:"state"`
+	// Driver and Volume are set for the mount of a wrapped CSI driver, the latter once it is published.
+	Driver string `json:"driver,omitempty"`
+	Volume string `json:"volume,omitempty"`
 	// Daemon is the program's name. Its arguments can hold secrets and are never shown.
 	Daemon string `json:"daemon"`
 	// A PID is 0 while there is no such process.
@@ -161,14 +164,18 @@ func (h *holder) status() Status {
 	status, answer := h.askRelay()
 	// What is shown here must not be unknown to the next holder, or restarts could fail to rise.
 	h.bulletins.Flush(keep.RelayPatience / 10)
-	inner := answer.Status
 	status.Uploads, status.UploadsCount, status.UploadsError = fitting(uploads, pathSize), len(uploads), errorText(uploadsErr)
-	status.Lost, status.LostCount, status.Rescue, status.Damage = inner.Lost, answer.LostCount, inner.Rescue, inner.Damage
-	status.UndurableBytes, status.UndurableChanges, status.Files = inner.UndurableBytes, inner.UndurableChanges, inner.Files
-	status.OldestRequest, status.OldestRequestMs = inner.OldestRequest, milliseconds(inner.OldestRequestAge)
-	status.JournalMemoryBytes, status.JournalSpillBytes = inner.JournalMemoryBytes, inner.JournalSpillBytes
-	status.Nodes, status.Handles, status.Requests = inner.Nodes, inner.Handles, inner.Requests
-	return status.complete()
+	return status.WithRelay(answer.Status, answer.LostCount)
+}
+
+// WithRelay returns the status with a relay's part filled in. lostCount is how long its list of losses was.
+func (s Status) WithRelay(inner relay.Status, lostCount int) Status {
+	s.Lost, s.LostCount, s.Rescue, s.Damage = inner.Lost, lostCount, inner.Rescue, inner.Damage
+	s.UndurableBytes, s.UndurableChanges, s.Files = inner.UndurableBytes, inner.UndurableChanges, inner.Files
+	s.OldestRequest, s.OldestRequestMs = inner.OldestRequest, milliseconds(inner.OldestRequestAge)
+	s.JournalMemoryBytes, s.JournalSpillBytes = inner.JournalMemoryBytes, inner.JournalSpillBytes
+	s.Nodes, s.Handles, s.Requests = inner.Nodes, inner.Handles, inner.Requests
+	return s.complete()
 }
 
 // pendingSoon does not wait for a cache that is huge, or on a disk that hangs.

@@ -53,11 +53,11 @@ func (o *Orphans) look() []proc.Process {
 	for _, process := range found {
 		o.Known, o.sessions = append(o.Known, process.ID), append(o.sessions, process.Session)
 	}
-	return slices.DeleteFunc(found, hasExited)
+	return slices.DeleteFunc(found, HasExited)
 }
 
-// hasExited is true of a process that only waits to be reaped.
-func hasExited(process proc.Process) bool {
+// HasExited is true of a process that only waits to be reaped.
+func HasExited(process proc.Process) bool {
 	if !process.Exiting {
 		return false
 	}

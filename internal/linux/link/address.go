@@ -20,36 +20,62 @@ func Listen(path string, mode fs.FileMode) (*net.UnixListener, error) {
 
 // ListenAs is Listen for any of Go's Unix networks.
 func ListenAs(network, path string, mode fs.FileMode) (*net.UnixListener, error) {
-	dir, err := unix.Open(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	var listener *net.UnixListener
+	err := replace(path, func(short string) (err error) {
+		if listener, err = net.ListenUnix(network, &net.UnixAddr{Name: short}); err != nil {
+			return err
+		}
+		listener.SetUnlinkOnClose(false)
+		if err := unix.Chmod(short, uint32(mode)); err != nil {
+			return errors.Join(err, listener.Close())
+		}
+		return nil
+	})
 	if err != nil {
-		return nil, fmt.Errorf("listen on %s: %w", path, err)
-	}
-	defer CloseAll(dir)
-	name := filepath.Base(path)
-	_ = unix.Unlinkat(dir, name, 0) // Binding reports a name that is still there.
-	listener, err := net.ListenUnix(network, &net.UnixAddr{Name: Path(dir) + "/" + name})
-	if err != nil {
-		return nil, fmt.Errorf("listen on %s: %w", path, err)
-	}
-	listener.SetUnlinkOnClose(false)
-	if err := unix.Fchmodat(dir, name, uint32(mode), 0); err != nil {
-		return nil, errors.Join(fmt.Errorf("listen on %s: %w", path, err), listener.Close())
+		return nil, err
 	}
 	return listener, nil
 }
 
+// Bind gives a socket a path, in place of whatever was there.
+func Bind(socket int, path string) error {
+	return replace(path, func(short string) error { return unix.Bind(socket, &unix.SockaddrUnix{Name: short}) })
+}
+
+func replace(path string, bind func(short string) error) error {
+	dir, err := unix.Open(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		defer CloseAll(dir)
+		short := Path(dir) + "/" + filepath.Base(path)
+		_ = unix.Unlink(short) // Binding reports a name that is still there.
+		err = bind(short)
+	}
+	if err != nil {
+		return fmt.Errorf("listen on %s: %w", path, err)
+	}
+	return nil
+}
+
 // Dial connects to the socket at path, and never to one that a link there leads to.
 func Dial[In, Out any](path string) (*Conn[In, Out], error) {
-	fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	socket, err := DialAs("unixpacket", path)
 	if err != nil {
-		return nil, fmt.Errorf("connect to %s: %w", path, err)
-	}
-	defer CloseAll(fd)
-	socket, err := net.DialUnix("unixpacket", nil, &net.UnixAddr{Name: Path(fd)})
-	if err != nil {
-		return nil, fmt.Errorf("connect to %s: %w", path, err)
+		return nil, err
 	}
 	return Over[In, Out](socket), nil
+}
+
+// DialAs is Dial for any of Go's Unix networks.
+func DialAs(network, path string) (socket *net.UnixConn, err error) {
+	fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err == nil {
+		defer CloseAll(fd)
+		socket, err = net.DialUnix(network, nil, &net.UnixAddr{Name: Path(fd)})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("connect to %s: %w", path, err)
+	}
+	return socket, nil
 }
 
 // Accept serves each connection on a goroutine of its own, until the listener is closed.

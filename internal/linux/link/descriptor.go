@@ -25,6 +25,19 @@ func Dup(source syscall.Conn) (int, error) {
 	return copied, nil
 }
 
+// DupAll returns a copy of each descriptor, or none.
+func DupAll(fds []int) (copies []int, err error) {
+	for _, fd := range fds {
+		copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			CloseAll(copies...)
+			return nil, fmt.Errorf("copy a descriptor: %w", err)
+		}
+		copies = append(copies, copied)
+	}
+	return copies, nil
+}
+
 // Unwrap closes file and returns a plain descriptor for it.
 func Unwrap(file *os.File) (int, error) {
 	defer func() { _ = file.Close() }()

@@ -27,6 +27,14 @@ type ID struct {
 	Start uint64 `json:"start"`
 }
 
+// Age is how long ago the process started. It errs by less than a tick, toward young.
+func (id ID) Age() time.Duration {
+	const tick = 10 * time.Millisecond
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // The clock always exists.
+	return max(0, time.Duration(now.Nano())-time.Duration(id.Start+1)*tick)
+}
+
 // Process is what the kernel said about a process at one moment.
 type Process struct {
 	ID

@@ -1,0 +1,218 @@
+package inplugin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/belay-storage/belay/internal/keep"
+	"github.com/belay-storage/belay/internal/keep/supervise"
+	"github.com/belay-storage/belay/internal/linux/fusemount"
+	"github.com/belay-storage/belay/internal/linux/mount"
+	"github.com/belay-storage/belay/internal/linux/proc"
+	"github.com/belay-storage/belay/internal/volume"
+)
+
+// activity is a call that the plugin is working on.
+type activity struct {
+	Call
+	undoes bool
+	began  supervise.Instant
+}
+
+// Refusal is an error of the wrapper's own. Kubelet should try again.
+type Refusal struct{ error }
+
+func refuse(format string, args ...any) error { return Refusal{fmt.Errorf("belay: "+format, args...)} }
+
+func (w *Wrapper) begin(call Call, undoes bool) (end func()) {
+	a := &activity{Call: call, undoes: undoes, began: supervise.Now()}
+	w.Update(func() { w.underWay = append(w.underWay, a) })
+	return func() {
+		w.Update(func() { w.underWay = slices.DeleteFunc(w.underWay, func(other *activity) bool { return other == a }) })
+	}
+}
+
+func (w *Wrapper) isBusyAt(path string) bool {
+	return supervise.View(&w.Monitor, func() bool {
+		return slices.ContainsFunc(w.underWay, func(a *activity) bool { return keep.Within(path, a.Path) })
+	})
+}
+
+// forget takes the call for a path out of force. It runs under the monitor.
+func (w *Wrapper) forget(path string) {
+	w.calls = slices.DeleteFunc(w.calls, func(call Call) bool { return call.Path == path })
+}
+
+// inForce returns the place of the call for a path, or -1. It runs under the monitor.
+func (w *Wrapper) inForce(path string) int {
+	return slices.IndexFunc(w.calls, func(call Call) bool { return call.Path == path })
+}
+
+// Do has send make a call of kubelet's that mounts, and returns once the node has what it has mounted.
+func (w *Wrapper) Do(ctx context.Context, call Call, send func(context.Context) error) (err error) {
+	if call.Path, err = fusemount.Canonical(call.Path); err != nil {
+		return refuse("%w", err)
+	}
+	w.Update(func() {
+		// Its secrets may be what the daemon lacks to come back.
+		down := w.find(func(k *kept) bool { return k.concerns(call) && !k.progress.Serving }) != nil
+		if at := w.inForce(call.Path); at >= 0 && down && w.calls[at].Volume == call.Volume {
+			w.calls[at].Request = call.Request
+		}
+	})
+	held := w.awaitHolder(ctx)
+	p, unlock, err := w.lockSteady(ctx, call)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if call, err = w.make(ctx, p, call, send); err != nil {
+		return err
+	}
+	w.awaitNoted(ctx)
+	// A wrapper has no right to make an Event, and kubelet makes one of each failure.
+	if warned := supervise.View(&w.Monitor, func() bool { return w.warned[call.Volume] }); call.Unkept && !held && !warned {
+		w.Update(func() { w.warned[call.Volume] = true })
+		return refuse("this volume is not kept, and will die with its plugin, because %w. It is mounted all the same, and kubelet's next try succeeds", errNoHolder)
+	}
+	return nil
+}
+
+// AwaitSteady returns once the plugin finds a volume as kubelet's calls have left it.
+func (w *Wrapper) AwaitSteady(ctx context.Context, id string) error {
+	_, err := w.awaitSteady(ctx, Call{Volume: id})
+	return err
+}
+
+func (w *Wrapper) awaitSteady(ctx context.Context, call Call) (p *plugin, err error) {
+	w.Await(ctx, func() bool {
+		p, err = w.steadyFor(call)
+		return err == nil || w.stopping
+	})
+	return p, err
+}
+
+// steadyFor says why a call must wait. The plugin would take a hidden mount's bare folder for the volume.
+func (w *Wrapper) steadyFor(call Call) (*plugin, error) {
+	if w.stopping || w.plugin == nil || w.owed[call.Volume] {
+		return nil, refuse("%w", errPluginGone)
+	}
+	if k := w.find(func(k *kept) bool { return k.concerns(call) && !k.steady() }); k != nil && k.Ending {
+		return nil, refuse("the last mount at %s is still ending: %s", k.Path, k.status.Unfinished)
+	} else if k != nil {
+		return nil, refuse("the daemon of %s is not back yet: %s", k.Path, k.LastExit)
+	}
+	return w.plugin, nil
+}
+
+func (w *Wrapper) lockSteady(ctx context.Context, call Call) (p *plugin, unlock func(), err error) {
+	for {
+		if _, err = w.awaitSteady(ctx, call); err != nil {
+			return nil, nil, err
+		}
+		if unlock, err = w.volumes.Lock(ctx, volume.ID(call.Volume)); err != nil {
+			return nil, nil, refuse("%w", err)
+		}
+		if supervise.View(&w.Monitor, func() bool { p, err = w.steadyFor(call); return err == nil }) {
+			return p, unlock, nil
+		}
+		unlock()
+	}
+}
+
+// make has the plugin work on a call, be it kubelet's or a repeat, and puts it in force. The caller has the volume's lock.
+func (w *Wrapper) make(ctx context.Context, p *plugin, call Call, send func(context.Context) error) (Call, error) {
+	hidings := map[*kept]int{}
+	w.Update(func() {
+		for _, k := range w.mounts {
+			if k.concerns(call) && k.shown {
+				hidings[k] = k.hidings
+			}
+		}
+	})
+	defer w.begin(call, false)()
+	err := send(ctx)
+	if err == nil {
+		err = w.awaitMounts(ctx, p, call)
+	}
+	found, viewErr := p.view.at(call.Path)
+	earlier := call.Mounts
+	call.Mounts, call.Unkept = nil, false
+	for _, m := range found {
+		if k := w.onDevice(mount.DeviceOf(m)); k != nil {
+			call.Mounts = append(call.Mounts, k.ID)
+		} else if fusemount.IsFUSE(m.FSType) && m.Source != emptySource {
+			call.Unkept = true
+		}
+	}
+	lost := w.all(func(k *kept) bool {
+		before, concerned := hidings[k]
+		return concerned && k.hidings != before || slices.Contains(earlier, k.ID)
+	})
+	if len(lost) > 0 && len(call.Mounts) == 0 {
+		// Whatever is at the path may be a bind of the bare folder.
+		_ = p.view.hide(func(m *mountinfo.Info) bool { return keep.Within(m.Mountpoint, call.Path) && m.Source != emptySource })
+		if call.Mounts = earlier; len(earlier) == 0 {
+			return call, cmp.Or(err, refuse("the daemon of %s ended during the call", lost[0].Path))
+		}
+		return call, err
+	}
+	if viewErr = cmp.Or(viewErr, p.view.export(call.Path)); err != nil {
+		return call, err
+	} else if viewErr != nil {
+		return call, refuse("cannot pass the mount on to the node: %w", viewErr)
+	}
+	w.record(call)
+	return call, nil
+}
+
+func (w *Wrapper) record(call Call) {
+	named := map[*kept]handoverFacts{}
+	w.Update(func() {
+		if at := w.inForce(call.Path); at >= 0 {
+			w.calls[at] = call
+		} else {
+			w.calls = append(w.calls, call)
+		}
+		for _, k := range w.mounts {
+			if k.serves(call) && k.Name == "" && call.Name != "" {
+				k.Name = call.Name
+				named[k] = k.handoverFacts
+			}
+		}
+	})
+	for k, facts := range named {
+		k.note(facts)
+	}
+}
+
+// awaitMounts waits for the daemons that a call has started. Some plugins answer before theirs has mounted.
+func (w *Wrapper) awaitMounts(ctx context.Context, p *plugin, call Call) error {
+	const interval = 50 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, w.Settings.StartTimeout)
+	defer cancel()
+	// A process that forks and exits hides its child from one look.
+	for misses := 0; misses < 2; {
+		if found, err := p.view.at(call.Path); err != nil || len(found) > 0 {
+			break
+		}
+		starting := slices.ContainsFunc(proc.Below(os.Getpid()), func(process proc.Process) bool { return proc.Names(process.PID, call.Path) })
+		if misses++; starting {
+			if misses = 0; !supervise.Sleep(ctx, interval) {
+				return refuse("a process has been started for %s, and has not mounted there", call.Path)
+			}
+		}
+	}
+	for _, k := range w.all(func(k *kept) bool { return keep.Within(k.Path, call.Path) && !k.Established }) {
+		if w.Await(ctx, func() bool { return k.Established || k.gone }); !supervise.View(&w.Monitor, func() bool { return k.Established }) {
+			return refuse("the daemon of %s has mounted, and does not serve", k.Path)
+		}
+	}
+	return nil
+}
