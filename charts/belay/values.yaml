@@ -54,6 +54,23 @@ mountPods:
   # A mount pod must get onto a full node, and outlast its consumers when the node shuts down.
   priorityClassName: system-node-critical
 
+holder:
+  # Whether to keep the mounts of the drivers that `belay wrap` has wrapped. It works without Belay's own driver.
+  enabled: true
+  # The folder on each node in which wrapped plugins meet the holder. It must be on a disk, and outside
+  # kubeletDir. Each wrapped plugin names it too, so do not change it while a driver is wrapped.
+  stateDir: /var/lib/belay/wrap
+  # A memory limit must leave room for the journals, which the holder keeps while a plugin is away.
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  nodeSelector: {kubernetes.io/os: linux}
+  # A wrapped plugin's mounts are kept only on a node where the holder runs.
+  tolerations:
+    - operator: Exists
+  priorityClassName: system-node-critical
+  # How many nodes an upgrade takes at a time.
+  maxUnavailable: 1
+
 guard:
   # Whether to install the trash, admission and the watch on nodes, for the volumes of every driver.
   enabled: true

@@ -28,7 +28,7 @@ advice=$(grep "^  echo '+" <<<"$refusal") || fail "the lab gave no advice: $refu
 eval "$advice"
 ok "the lab refused, and said to run$advice"
 
-hack/lab-install.sh --set guard.enabled=false,sentinel.enabled=false
+hack/lab-install.sh --set guard.enabled=false,holder.enabled=false,sentinel.enabled=false
 $lab kubectl create --validate=false -f - <<-END
 	apiVersion: storage.k8s.io/v1
 	kind: StorageClass

@@ -30,6 +30,7 @@ func (t *Tenant) Diagnose(ctx context.Context) string {
 	t.diagnoseLogs(&out, Namespace, PluginName+"-*")
 	t.diagnoseLogs(&out, Namespace, ControllerName+"-*")
 	t.diagnoseLogs(&out, Namespace, Release+"-guard-*")
+	t.diagnoseLogs(&out, Namespace, HolderName+"-*")
 	t.diagnoseLogs(&out, Namespace, Release+"-sentinel-*")
 	for _, node := range t.cluster.Nodes() {
 		// Nothing restarts a kubelet in the lab, and its death would look like the driver's fault.

@@ -17,10 +17,11 @@ const (
 	DaemonContainer     = "daemon"
 )
 
-// The names of Belay's DaemonSet and Deployment, and of their service accounts.
+// The names of Belay's DaemonSets and Deployment, and of their service accounts.
 const (
 	PluginName     = Release + "-node"
 	ControllerName = Release + "-controller"
+	HolderName     = Release + "-holder"
 )
 
 const (

@@ -37,7 +37,7 @@ func (c alertCatalog) await(t *testing.T, metric string) {
 	t.Helper()
 	ctx := t.Context()
 	suite.Check(t, lab.Await(ctx, "the metric "+metric, func() error {
-		pods, err := cluster.Client.CoreV1().Pods(lab.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/component in (node,controller,guard,sentinel)"})
+		pods, err := cluster.Client.CoreV1().Pods(lab.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/component in (node,controller,holder,guard,sentinel)"})
 		if err != nil {
 			return err
 		}

@@ -215,8 +215,8 @@ func alertCheckScrapes(t *testing.T, podMonitor []byte) {
 		config := fmt.Sprintf(`{"scrape_configs": [{"job_name": %q, "static_configs": [%s], "relabel_configs": %s}]}`, way.job, strings.Join(targets, ","), way.relabelings)
 		var got []struct{ Labels map[string]string }
 		suite.Check(t, json.Unmarshal(alertPromtool(t, map[string]string{"config": config}, "check", "service-discovery", "--timeout=5s", "config", way.job), &got))
-		// A plugin and a sentinel on each node, the controller and the guard.
-		if want := 2*len(cluster.Nodes()) + 2; len(got) != want {
+		// A plugin, a holder and a sentinel on each node, the controller and the guard.
+		if want := 3*len(cluster.Nodes()) + 2; len(got) != want {
 			t.Errorf("%s has %d targets, want %d", way.job, len(got), want)
 		}
 		for _, target := range got {

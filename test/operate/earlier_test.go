@@ -125,7 +125,7 @@ func TestUpgradeFromTheFirstReleaseAndBack(t *testing.T) {
 	c.step(t, "UpgradeAsTheNotesAdvise", func(t *testing.T) {
 		pods := c.mountPods(t)
 		r.change(t, "upgrade", lab.Release, thisChart, "--reset-then-reuse-values", "--values", r.labValues)
-		r.wantRunning(t, lab.Image, "guard", "sentinel")
+		r.wantRunning(t, lab.Image, "guard", "holder", "sentinel")
 		wantRelays(t, lab.Image, c.mountPods(t, pods...))
 		suite.Check(t, awaitWebhook(ctx))
 	})
@@ -145,7 +145,7 @@ func TestUpgradeFromTheFirstReleaseAndBack(t *testing.T) {
 	})
 	c.step(t, "UpgradeWithNewValues", func(t *testing.T) {
 		r.change(t, "upgrade", lab.Release, thisChart, "--values", r.labValues)
-		r.wantRunning(t, lab.Image, "guard", "sentinel")
+		r.wantRunning(t, lab.Image, "guard", "holder", "sentinel")
 	})
 	suite.Step(t, "NothingIsLost", c.finish)
 }

@@ -34,7 +34,7 @@ func TestWritersOutliveUpgradeRollbackUninstallAndInstall(t *testing.T) {
 
 	c.step(t, "Upgrade", func(t *testing.T) {
 		r.upgrade(t, "image.tag=next", "rollRelays=false")
-		r.wantRunning(t, next, "guard", "sentinel")
+		r.wantRunning(t, next, "guard", "holder", "sentinel")
 		wantRelays(t, lab.Image, c.mountPods(t))
 	})
 	c.step(t, "UpgradeOfTheRelays", func(t *testing.T) {
@@ -45,7 +45,7 @@ func TestWritersOutliveUpgradeRollbackUninstallAndInstall(t *testing.T) {
 	c.step(t, "Rollback", func(t *testing.T) {
 		old := c.mountPods(t)
 		r.rollBack(t, first)
-		r.wantRunning(t, lab.Image, "guard", "sentinel")
+		r.wantRunning(t, lab.Image, "guard", "holder", "sentinel")
 		wantRelays(t, lab.Image, c.mountPods(t, old...))
 	})
 	leaver := suite.Ready(t, c.tenant, lab.App{Name: "leaver", Node: cluster.N2, Claim: c.ledgers[0].Claim}.Pod())[0]
@@ -75,7 +75,7 @@ func TestTheGuardWorksWithoutTheDriver(t *testing.T) {
 	suite.Check(t, os.Chmod(cluster.Shared("/shared/volumes/"+path.Base(l.PV.Spec.HostPath.Path)), 0o777))
 	suite.Check(t, writeAndAudit(ctx, l, cluster.N2))
 
-	r.change(t, "install", lab.Release, thisChart, "--set", "driver.enabled=false")
+	r.change(t, "install", lab.Release, thisChart, "--set", "driver.enabled=false,holder.enabled=false")
 	wantComponents(t, "guard", "sentinel")
 	suite.Check(t, lab.Gone(cluster.Client.StorageV1().CSIDrivers().Get(ctx, "csi.belay.dev", metav1.GetOptions{})))
 	suite.Check(t, awaitWebhook(ctx))

@@ -34,8 +34,8 @@ import (
 var guarded *lab.Cluster
 
 func TestMain(m *testing.M) {
-	options := []lab.Option{lab.Impatient(), lab.WithFenceAgent(), lab.WithValues("sentinel.enabled=false", "deadNodes.fenceAfter=1s"),
-		lab.WithPeer(lab.Impatient(), lab.WithValues("sentinel.enabled=false", "guard.enabled=false"))}
+	options := []lab.Option{lab.Impatient(), lab.WithFenceAgent(), lab.WithValues("sentinel.enabled=false", "holder.enabled=false", "deadNodes.fenceAfter=1s"),
+		lab.WithPeer(lab.Impatient(), lab.WithValues("sentinel.enabled=false", "holder.enabled=false", "guard.enabled=false"))}
 	if suite.Soak() {
 		options = append(options, lab.WithDaemons())
 	}

@@ -126,10 +126,12 @@ func TestANodesAccountsReachNoFurther(t *testing.T) {
 	ctx := begin(t)
 	aFence := request{"POST", leases, fmt.Sprintf(
 		`{"metadata":{"name":%q,"labels":{"belay.dev/fence":"true"}},"spec":{"holderIdentity":"n1"}}`, fence.LeaseName("n2"))}
-	for account, because := range map[string]string{lab.PluginName: byRBAC, sentinelAccount: "A sentinel may write only"} {
+	for account, because := range map[string]string{lab.PluginName: byRBAC, lab.HolderName: byRBAC, sentinelAccount: "A sentinel may write only"} {
 		t.Run(account, func(t *testing.T) {
 			client := as(t, account)
-			wantAllowed(t, client, get(own+"pods/"+podOf(t, account).Name))
+			if account != lab.HolderName { // It reads no pod.
+				wantAllowed(t, client, get(own+"pods/"+podOf(t, account).Name))
+			}
 			wantRefused(t, client, byRBAC, administration(t)...)
 			if err := aFence.send(ctx, client); err == nil || !strings.Contains(err.Error(), because) {
 				t.Errorf("writing a fence returned %v, want a refusal with %q", err, because)

@@ -25,8 +25,9 @@ import (
 )
 
 const (
-	page     = "../../docs/security.md"
-	poolPath = "/pool"
+	page      = "../../docs/security.md"
+	thisChart = "../../charts/belay"
+	poolPath  = "/pool"
 )
 
 // object has what matters here of a role, a binding or a workload.
@@ -41,19 +42,30 @@ type object struct {
 	} `json:"spec"`
 }
 
-func render(t *testing.T, values string) (objects []object) {
+// template returns what a chart gives with the values, or an error with Helm's complaint.
+func template(t *testing.T, chart, values string) (*bytes.Buffer, error) {
 	t.Helper()
 	helm, err := exec.LookPath(filepath.Join(cmp.Or(os.Getenv("LAB_BIN"), "/opt/k8s/bin"), "helm"))
 	if err != nil {
 		harness.Skip(t, "needs the lab's helm")
 	}
 	var text, complaint bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), helm, "template", lab.Release, "../../charts/belay", "--namespace", lab.Namespace, "--set", values)
+	cmd := exec.CommandContext(t.Context(), helm, "template", lab.Release, chart, "--namespace", lab.Namespace, "--set", values)
 	cmd.Stdout, cmd.Stderr = &text, &complaint
 	if err := cmd.Run(); err != nil {
-		t.Fatalf("render the chart: %v\n%s", err, &complaint)
+		return nil, fmt.Errorf("render the chart: %w\n%s", err, &complaint)
 	}
-	for decoder := yaml.NewYAMLToJSONDecoder(&text); ; {
+	return &text, nil
+}
+
+func render(t *testing.T, values string) []object {
+	t.Helper()
+	return renderChart(t, thisChart, values)
+}
+
+func renderChart(t *testing.T, chart, values string) (objects []object) {
+	t.Helper()
+	for decoder := yaml.NewYAMLToJSONDecoder(suite.Must(template(t, chart, values))(t)); ; {
 		var next object
 		if err := decoder.Decode(&next); errors.Is(err, io.EOF) {
 			return objects
@@ -191,13 +203,13 @@ func TestWithoutHealingASentinelMayNotEvict(t *testing.T) {
 	}
 }
 
-func TestOnlyThePluginAndTheSentinelNeedRootWithoutPools(t *testing.T) {
-	for pod := range podsOf(render(t, "sentinel.enabled=false")) {
+func TestOnlyThePodsOfEachNodeNeedRootWithoutPools(t *testing.T) {
+	for pod := range podsOf(render(t, "sentinel.enabled=false,holder.enabled=false")) {
 		if pod.name != lab.PluginName && pod != (powers{pod.name, "user 65532", "nothing"}) {
 			t.Errorf("the chart has %v", pod)
 		}
 	}
-	objects := render(t, "sentinel.enabled=false,driver.enabled=false")
+	objects := render(t, "sentinel.enabled=false,holder.enabled=false,driver.enabled=false")
 	wantSame(t, podsOf(objects), map[powers]bool{{"belay-guard", "user 65532", "nothing"}: true, {"belay-uninstall", "user 65532", "nothing"}: true})
 	manual := documented(t, func(string) bool { return true })
 	maps.DeleteFunc(manual, func(r right, _ bool) bool { return r.account != guardAccount })

@@ -8,7 +8,7 @@ scrape_configs:
         namespaces: {names: [belay-system]}
         selectors:
           - role: pod
-            label: app.kubernetes.io/name=belay,app.kubernetes.io/component in (node,controller,guard,sentinel)
+            label: app.kubernetes.io/name=belay,app.kubernetes.io/component in (node,controller,holder,guard,sentinel)
     relabel_configs:
       - {action: keep, source_labels: [__meta_kubernetes_pod_container_port_name], regex: http}
       - {action: drop, source_labels: [__meta_kubernetes_pod_phase], regex: Failed|Succeeded}

@@ -13,7 +13,7 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/name: belay}
     matchExpressions:
-      - {key: app.kubernetes.io/component, operator: In, values: [node, controller, guard, sentinel]}
+      - {key: app.kubernetes.io/component, operator: In, values: [node, controller, holder, guard, sentinel]}
   podMetricsEndpoints:
     - port: http
       # The sentinel's namespace and pod, and the guard's node, are those that have the problem.
