@@ -71,3 +71,18 @@ func TestOlderValuesGetAHolderOnlyByAsking(t *testing.T) {
 	}
 	wantHolderWith(t, renderChart(t, chart, "holder.enabled=true"), volume.DefaultWrapDir)
 }
+
+func TestAlertsOnMountsComeWithTheDriverOrTheHolder(t *testing.T) {
+	for values, want := range map[string][]string{
+		"driver.enabled=false":                      {"BelayFilesLost", "BelayHolderDown"},
+		"holder.enabled=false":                      {"BelayFilesLost", "BelayPluginAbsent"},
+		"driver.enabled=false,holder.enabled=false": nil,
+	} {
+		text := suite.Must(template(t, thisChart, "monitoring.alerts=true,"+values))(t).String()
+		for _, alert := range []string{"BelayFilesLost", "BelayHolderDown", "BelayPluginAbsent"} {
+			if has := strings.Contains(text, "alert: "+alert); has != slices.Contains(want, alert) {
+				t.Errorf("with %s, having %s is %t", values, alert, has)
+			}
+		}
+	}
+}

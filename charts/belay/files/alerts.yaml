@@ -4,7 +4,7 @@ groups:
   - name: belay
     rules:
       - alert: BelayPodDown
-        expr: up{job="belay"} == 0
+        expr: up{job="belay", component!="holder"} == 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -33,32 +33,6 @@ groups:
         annotations:
           summary: "No node plugin of Belay answers, or none is scraped."
           description: "No pod can get one of Belay's volumes. Run `belay doctor --cluster`."
-      - alert: BelayMountUnhealthy
-        expr: belay_mount_healthy == 0
-        for: 2m
-        labels: {severity: critical}
-        annotations:
-          summary: "The volume {{ $labels.volume }} on {{ $labels.node }} does not serve, or has writes that are unprotected or lost."
-          description: "Its Events say which. Run `kubectl describe pv {{ $labels.volume }}`."
-      - alert: BelayFilesLost
-        expr: belay_mount_lost_files > 0
-        labels: {severity: critical}
-        annotations:
-          summary: "The volume {{ $labels.volume }} on {{ $labels.node }} has lost the last changes to {{ $value }} files."
-          description: "Its Event WritesLost names them, and the folder with what was rescued. Run `kubectl describe pv {{ $labels.volume }}`."
-      - alert: BelayDaemonRestarting
-        expr: increase(belay_mount_restarts_total[15m]) > 3.5
-        labels: {severity: warning}
-        annotations:
-          summary: "The daemon of {{ $labels.volume }} on {{ $labels.node }} keeps restarting."
-          description: "Each restart pauses the volume. Read the log of its mount pod, and see whether that runs out of memory."
-      - alert: BelayWritesPilingUp
-        expr: belay_mount_undurable_bytes > 512 * 1024 * 1024
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $labels.volume }} on {{ $labels.node }} has {{ $value | humanize1024 }}B that its daemon has not stored."
-          description: "They are lost with the node, and unprotected once the journal is full. See whether the store is slow or down."
       - alert: BelayOperationsFailing
         expr: sum by (node, method) (rate(belay_csi_operations_total{code!="OK"}[10m])) / sum by (node, method) (rate(belay_csi_operations_total[10m])) > 0.5
         for: 15m
@@ -94,6 +68,65 @@ groups:
         annotations:
           summary: "The pool {{ $labels.pool }} is almost full."
           description: "Writes to its dir volumes are about to fail. Grow its storage, or run `belay trash purge`."
+  # For the volumes of the driver, and those that the holder keeps.
+  - name: belay-mounts
+    rules:
+      - alert: BelayMountUnhealthy
+        expr: belay_mount_healthy == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The volume {{ $labels.volume }} on {{ $labels.node }} does not serve, or has writes that are unprotected or lost."
+          description: "Its Events say which. Run `kubectl describe pv {{ $labels.volume }}`."
+      - alert: BelayFilesLost
+        expr: belay_mount_lost_files > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The volume {{ $labels.volume }} on {{ $labels.node }} has lost the last changes to {{ $value }} files."
+          description: "Its Event WritesLost names them, and the folder with what was rescued. Run `kubectl describe pv {{ $labels.volume }}`."
+      - alert: BelayDaemonRestarting
+        expr: increase(belay_mount_restarts_total[15m]) > 3.5
+        labels: {severity: warning}
+        annotations:
+          summary: "The daemon of {{ $labels.volume }} on {{ $labels.node }} keeps restarting."
+          description: "Each restart pauses the volume. Read the log of its mount pod or its wrapped plugin, and see whether that runs out of memory."
+      - alert: BelayWritesPilingUp
+        expr: belay_mount_undurable_bytes > 512 * 1024 * 1024
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} on {{ $labels.node }} has {{ $value | humanize1024 }}B that its daemon has not stored."
+          description: "They are lost with the node, and unprotected once the journal is full. See whether the store is slow or down."
+  - name: belay-holder
+    rules:
+      - alert: BelayHolderAbsent
+        expr: absent(up{job="belay", component="holder"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "No holder of Belay runs, or none is scraped."
+          description: "The mounts of wrapped drivers may die with their plugin. Run `belay doctor --cluster`."
+      - alert: BelayHolderDown
+        expr: up{job="belay", component="holder"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Belay's holder on {{ $labels.node }} does not answer."
+          description: "The mounts of wrapped drivers there would die with their plugin, so do not restart one now. Run `belay doctor --cluster`."
+      - alert: BelayWrappedPluginAway
+        expr: belay_wrapped_plugin_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The plugin of {{ $labels.driver }} on {{ $labels.node }} is away, and its volumes are paused."
+          description: "Their calls fail once the wrapper's --give-up time is over. See why the plugin's pod does not start."
+      - alert: BelayMountsUnkept
+        expr: belay_wrapped_unkept_mounts > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} mounts of {{ $labels.driver }} on {{ $labels.node }} are not kept."
+          description: "They will die with their plugin. See that the holder there is Ready, and then stop their pods so that the volumes are mounted anew."
   - name: belay-guard
     rules:
       - alert: BelayGuardAbsent

@@ -25,7 +25,9 @@ spec:
 {{- end }}
 
 {{- if $monitoring.alerts }}
-{{- $installed := dict "belay" true "belay-driver" (include "belay.driver.enabled" .) "belay-guard" (include "belay.guard.enabled" .) "belay-sentinel" (.Values.sentinel | default dict).enabled }}
+{{- $driver := include "belay.driver.enabled" . }}
+{{- $holder := include "belay.holder.enabled" . }}
+{{- $installed := dict "belay" true "belay-driver" $driver "belay-holder" $holder "belay-mounts" (or $driver $holder) "belay-guard" (include "belay.guard.enabled" .) "belay-sentinel" (.Values.sentinel | default dict).enabled }}
 {{- $disabled := $monitoring.disabledAlerts | default list }}
 {{- $unknown := $disabled }}
 {{- $groups := list }}

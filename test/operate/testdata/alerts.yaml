@@ -3,7 +3,7 @@
 BelayPodDown:
   at: 6m
   fires: {'up{job="belay", component="node", node="n1"}': '0x9'}
-  quiet: {'up{job="belay", component="node", node="n1"}': 1x3 0x5, 'up{job="other"}': '0x9'}
+  quiet: {'up{job="belay", component="node", node="n1"}': 1x3 0x5, 'up{job="other"}': '0x9', 'up{job="belay", component="holder"}': '0x9'}
 BelayVersionSkew:
   at: 65m
   fires: {'belay_build_info{version="1"}': 1x70, 'belay_build_info{version="2"}': 1x70}
@@ -56,6 +56,22 @@ BelayPoolFull:
   fires: {'belay_pool_free_bytes{pool="p"}': 1x5, 'belay_pool_size_bytes{pool="p"}': 100x5}
   # An absent pool has neither size nor room.
   quiet: {'belay_pool_free_bytes{pool="p"}': 3x5, 'belay_pool_size_bytes{pool="p"}': 100x5, 'belay_pool_free_bytes{pool="q"}': '0x5', 'belay_pool_size_bytes{pool="q"}': '0x5'}
+BelayHolderAbsent:
+  at: 11m
+  fires: {'up{job="belay", component="node"}': 1x12}
+  quiet: {'up{job="belay", component="holder"}': '0x12'}
+BelayHolderDown:
+  at: 6m
+  fires: {'up{job="belay", component="holder", node="n1"}': '0x9', 'up{job="belay", component="holder", node="n2"}': 1x9}
+  quiet: {'up{job="belay", component="holder", node="n1"}': 1x3 0x5, 'up{job="belay", component="node", node="n1"}': '0x9'}
+BelayWrappedPluginAway:
+  at: 4m
+  fires: {'belay_wrapped_plugin_up{driver="d", node="n1"}': 1 0x5}
+  quiet: {'belay_wrapped_plugin_up{driver="d", node="n1"}': 1 0 1 0 0}
+BelayMountsUnkept:
+  at: 6m
+  fires: {'belay_wrapped_unkept_mounts{driver="d", node="n1"}': 2x9}
+  quiet: {'belay_wrapped_unkept_mounts{driver="d", node="n1"}': 2x3 0x5, 'belay_wrapped_mounts{driver="d", node="n1"}': 2x9}
 BelayGuardAbsent:
   at: 9m
   fires: {belay_nodes_dead: 0 stale}
