@@ -120,7 +120,7 @@ func TestDoctorReportsEachBreakage(t *testing.T) {
 		doctorAwait(t, []string{"--as", "stranger"}, doctorSays{"api-server", ok, "v1."}, doctorSays{"parts", unknown, "daemonsets"}, doctorSays{"trash", unknown, "forbidden"})
 		doctorBreak(t, `$K create role doctor --verb list --resource pods,deployments,daemonsets,leases; $K create rolebinding doctor --role doctor --user stranger`,
 			`$K delete role,rolebinding doctor`)
-		doctorAwait(t, []string{"--as", "stranger"}, doctorSays{"parts", ok, "belay-node 2/2"}, doctorSays{"pools", unknown, "pods/proxy"}, doctorSays{"nodes", unknown, "nodes"})
+		doctorAwait(t, []string{"--as", "stranger"}, doctorSays{"parts", ok, "belay-node 2/2"}, doctorSays{"parts", ok, "belay-holder 2/2"}, doctorSays{"pools", unknown, "pods/proxy"}, doctorSays{"nodes", unknown, "nodes"})
 	})
 
 	t.Run("names and leftovers", func(t *testing.T) {

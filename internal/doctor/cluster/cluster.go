@@ -143,7 +143,7 @@ func (c Cluster) Examine(ctx context.Context) (report doctor.Report) {
 	}{
 		{CheckServer, e.server}, {"policies", e.admissionPolicies}, {"parts", e.parts}, {"nodes", e.registration},
 		{"versions", e.versions}, {"webhook", e.webhook}, {"trash", e.trash}, {"pools", e.pools}, {"classes", e.classes},
-		{"mounts", e.mounts}, {"volumes", e.volumes}, {"fences", e.fences}, {"drills", e.drills},
+		{"mounts", e.mounts}, {"wrapped", e.wrapped}, {"volumes", e.volumes}, {"fences", e.fences}, {"drills", e.drills},
 	} {
 		found := check.run(ctx)
 		if ctx.Err() != nil {

@@ -51,7 +51,7 @@ func (s scrape) series(name string) (all []series) {
 func (e *exam) scrapeAll(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, e.Patience)
 	defer cancel()
-	for _, c := range []component{controller, guard, plugin, sentinel} {
+	for _, c := range []component{controller, guard, plugin, holder, sentinel} {
 		for _, pod := range e.podsOf(c) {
 			if isReady(pod) && pod.DeletionTimestamp == nil {
 				e.scrapes = append(e.scrapes, scrape{pod: pod})

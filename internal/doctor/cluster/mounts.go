@@ -10,7 +10,7 @@ import (
 	"github.com/belay-storage/belay/internal/report"
 )
 
-// mounts repeats what the mount pods, the plugins and the sentinels say.
+// mounts repeats what the mount pods, the plugins, the holders and the sentinels say.
 func (e *exam) mounts(context.Context) (found doctor.Findings) {
 	if err := cmp.Or(e.partsHidden(), e.pods.err); err != nil {
 		return unseen("the mounts", err)
@@ -36,6 +36,12 @@ func (e *exam) mounts(context.Context) (found doctor.Findings) {
 			found.Add(doctor.Problem, fmt.Sprintf("The volume %s on %s does not serve, or has writes that are unprotected or lost.", one.labels["volume"], s.pod.Spec.NodeName),
 				"Its Events say which: kubectl describe pv "+doctor.Quote(one.labels["volume"]))
 		}
+		for _, one := range s.series("belay_mount_lost_files") {
+			if one.value > 0 {
+				found.Add(doctor.Problem, fmt.Sprintf("The volume %s on %s has lost the last changes to %s.", one.labels["volume"], s.pod.Spec.NodeName, report.Counted(int(one.value), "file")),
+					"Its Event WritesLost names them: kubectl describe pv "+doctor.Quote(one.labels["volume"]))
+			}
+		}
 		for _, one := range s.series("belay_sentinel_problem") {
 			l := one.labels
 			found.Add(doctor.Problem, fmt.Sprintf("The sentinel on %s reports %q for the volume %s of the pod %s/%s.", s.pod.Spec.NodeName, l["problem"], l["volume"], l["namespace"], cmp.Or(l["pod"], l["uid"])),
@@ -45,6 +51,6 @@ func (e *exam) mounts(context.Context) (found doctor.Findings) {
 			watched += one.value
 		}
 	}
-	found = append(found, e.unscraped("the health of mounts", plugin, sentinel)...)
-	return found.Or(fmt.Sprintf("The plugins have %s, and the sentinels watch %s. None reports a problem.", report.Counted(healthy, "volume"), report.Counted(int(watched), "mount")))
+	found = append(found, e.unscraped("the health of mounts", plugin, holder, sentinel)...)
+	return found.Or(fmt.Sprintf("The plugins and holders have %s, and the sentinels watch %s. None reports a problem.", report.Counted(healthy, "volume"), report.Counted(int(watched), "mount")))
 }

@@ -28,6 +28,7 @@ type component string
 const (
 	plugin     component = "node"
 	controller component = "controller"
+	holder     component = "holder"
 	guard      component = "guard"
 	sentinel   component = "sentinel"
 	mountPod   component = "mount"
@@ -47,6 +48,7 @@ func (c component) outage() string {
 	return map[component]string{
 		plugin:     "Pods there cannot get or give up Belay's volumes.",
 		controller: "No volume is made, attached or detached, and no mount pod is replaced.",
+		holder:     "The mounts of wrapped drivers there would die with their plugin.",
 		guard:      "The webhook's rules are not applied, deleted claims' volumes wait, and dead nodes are not fenced.",
 		sentinel:   "Bad mounts there go unnoticed.",
 	}[c]
@@ -125,7 +127,7 @@ func (e *exam) partsHidden() error {
 	if err := cmp.Or(e.daemonSets.err, e.deployments.err); err != nil {
 		return err
 	}
-	if e.guessed && !e.has(plugin, controller, guard, sentinel) {
+	if e.guessed && !e.has(plugin, controller, holder, guard, sentinel) {
 		return errElsewhere
 	}
 	return nil
@@ -135,11 +137,11 @@ func (e *exam) parts(context.Context) (found doctor.Findings) {
 	if err := e.partsHidden(); err != nil {
 		return unseen("Belay's parts in "+e.Namespace, err)
 	}
-	if !e.hasDriver() && !e.hasGuard() && !e.has(sentinel) {
+	if !e.hasDriver() && !e.hasGuard() && !e.has(holder, sentinel) {
 		return doctor.One(doctor.Problem, "Belay is not installed.", "Install its chart: helm install belay charts/belay --namespace "+e.Namespace+" --create-namespace")
 	}
 	var well []string
-	for _, c := range []component{plugin, controller, guard, sentinel} {
+	for _, c := range []component{plugin, controller, holder, guard, sentinel} {
 		r, installed := e.rolloutOf(c)
 		if installed {
 			found = append(found, e.judge(c, r)...)
@@ -255,7 +257,7 @@ func (e *exam) versions(context.Context) (found doctor.Findings) {
 		return unseen("the pods' versions", err)
 	}
 	images, builds := map[string][]string{}, map[string][]string{}
-	for _, c := range []component{plugin, controller, guard, sentinel} {
+	for _, c := range []component{plugin, controller, holder, guard, sentinel} {
 		for _, pod := range e.podsOf(c) {
 			// Admission may have put other containers before it.
 			if i := slices.IndexFunc(pod.Spec.Containers, func(k corev1.Container) bool { return k.Name == string(c) }); i >= 0 && pod.DeletionTimestamp == nil {
