@@ -147,7 +147,7 @@ func (s *wrapSubject) carryOut(cmd *cobra.Command, plan *live.Plan, outcome stri
 	case plan.Unattended:
 		say("Its update strategy is OnDelete, so each pod is %s once you delete it. With --on-drain, Belay does that for you.", outcome)
 	case severs:
-		say("Each pod of %s is %s and ready. Now delete the %s listed above, to have their volumes mounted again.", plan.Target, outcome, report.Counted(len(plan.Severed), "pod"))
+		say("Each pod of %s is %s and ready. Now delete each pod listed above, to have its volumes mounted again.", plan.Target, outcome)
 	default:
 		say("Each pod of %s is %s and ready.", plan.Target, outcome)
 	}

@@ -133,7 +133,7 @@ func (p *Plan) noteNodesWithout(ctx context.Context, holder *appsv1.DaemonSet) e
 			without = append(without, pod.Spec.NodeName)
 		}
 	}
-	if len(without) > 0 {
+	if slices.Sort(without); len(without) > 0 {
 		p.Notes = append(p.Notes, "No holder is ready on "+report.Enumerate(without)+", so mounts that are made there meanwhile are not kept")
 	}
 	return nil

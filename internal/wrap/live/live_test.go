@@ -96,6 +96,33 @@ func TestOnDrainReplacesNoPodInUseAndGoesOnAfterAnInterruption(t *testing.T) {
 	}
 }
 
+func TestOnDrainAlsoWaitsForAPodThatOnlyAnUpgradeWouldReplace(t *testing.T) {
+	c := newCluster(t)
+	c.OnDrain = true
+	c.addUser("db", "n1", driverName, nil)
+	interrupted := func(plan *Plan) {
+		ctx, interrupt := context.WithCancel(t.Context())
+		defer interrupt()
+		c.onSay = func(line string) {
+			if strings.HasPrefix(line, "Waiting") {
+				interrupt()
+			}
+		}
+		c.wantError(plan.Run(ctx), "interrupted")
+	}
+	interrupted(c.planWrap(wrap.Options{}))
+
+	set, pod := c.set(), c.pluginOn("n1")
+	set.Spec.Template.Spec.Containers[1].Image, pod.Labels[appsv1.ControllerRevisionHashLabelKey] = "bucket:2", "earlier"
+	c.check(c.client.Tracker().Update(setResource, set, set.Namespace))
+	c.check(c.client.Tracker().Update(podResource, pod, pod.Namespace))
+	interrupted(c.planUnwrap())
+	if c.step(); slices.Contains(c.made, "n1") || c.pluginOn("n1") == nil {
+		t.Error("the plugin was replaced on the node that has a volume")
+	}
+	c.wantSevered(c.planUnwrap(), "db")
+}
+
 func TestAStrategyOfOnDeleteIsRespected(t *testing.T) {
 	c := newCluster(t)
 	set := c.set()

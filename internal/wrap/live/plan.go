@@ -150,7 +150,7 @@ func (p *Plan) survey(ctx context.Context) error {
 	var nodes []string
 	for _, pod := range pods {
 		p.wrapperRan = p.wrapperRan || wrap.Runs(&pod.Spec)
-		if (p.Changes || !p.isCurrent(pod, after)) && p.severs(pod) {
+		if (p.Changes || !p.isCurrent(pod, after) || (isHeld(p.before) && hasOutdated(p.before))) && p.severs(pod) {
 			nodes = append(nodes, pod.Spec.NodeName)
 		}
 	}

@@ -51,10 +51,13 @@ func (p *Plan) Run(ctx context.Context) error {
 	case !cannotStart:
 		return err
 	case !p.wraps || r.anySteady() || (p.wrapperRan && !p.Changes):
-		return fmt.Errorf("the rollout has stopped, because %w\nMend that and run the same command again", err)
+		return fmt.Errorf("the rollout has stopped, because %w\nMend that, and run the same command again", err)
 	}
 	p.say("The first wrapped pod cannot start, so the DaemonSet is put back as it was.")
-	if err := p.putBack(ctx, r.applied, failure.pod); err != nil {
+	err = p.putBack(ctx, r.applied, failure.pod)
+	if _, cannotStart := errors.AsType[*startError](err); cannotStart {
+		return fmt.Errorf("%w\nThe original is back, and cannot start either: %w", failure, err)
+	} else if err != nil {
 		return fmt.Errorf("%w\nPutting the original back failed too: %w\nRun `belay unwrap -n %s daemonset/%s`", failure, err, p.Namespace, p.Name)
 	}
 	return fmt.Errorf("%w\nThe original is back", failure)
@@ -76,7 +79,9 @@ func (p *Plan) putBack(ctx context.Context, applied *appsv1.DaemonSet, failed *c
 	r := back.newRollout(ctx)
 	r.failed, r.onlyNew = failed, true
 	// A wrap that was under way has pods left that nobody has agreed to replace.
-	r.keepHeld = p.OnDrain && p.wrapperRan && isHeld(p.before)
+	if r.keepHeld = p.OnDrain && isHeld(p.before); r.keepHeld {
+		p.say("Its update strategy stays OnDelete until a wrap or an unwrap has finished.")
+	}
 	return r.run(ctx)
 }
 
@@ -173,7 +178,13 @@ func (r *rollout) look(ctx context.Context) (done bool, wait time.Duration, err 
 		}
 	}
 	busy := now.leaving > 0 || len(now.starting) > 0 || len(pods) < desired
-	rolling := set.Spec.UpdateStrategy.Type != appsv1.OnDeleteDaemonSetStrategyType && int(set.Status.UpdatedNumberScheduled) < desired
+	// Kubernetes replaces these as soon as the strategy lets it, which severs mounts unless both pods are wrapped.
+	rolling := hasOutdated(set) && (set.Spec.UpdateStrategy.Type != appsv1.OnDeleteDaemonSetStrategyType || (r.OnDrain && !r.wraps))
+	if rolling && r.OnDrain && !busy && len(now.old) == 0 {
+		if now.old, err = r.outdated(ctx, set, pods); err != nil {
+			return false, 0, err
+		}
+	}
 	switch {
 	case r.trial && (now.steady > 0 || (!busy && len(now.old) == 0)):
 		r.trial = false
@@ -187,6 +198,26 @@ func (r *rollout) look(ctx context.Context) (done bool, wait time.Duration, err 
 	}
 	r.status("Replaced and ready: %d of %s.", now.steady, report.Counted(desired, "pod"))
 	return false, r.Poll, r.checkTime(ctx, now.starting)
+}
+
+func hasOutdated(set *appsv1.DaemonSet) bool {
+	return set.Status.UpdatedNumberScheduled < set.Status.DesiredNumberScheduled
+}
+
+// outdated returns the pods that were not made from the latest template, as after an upgrade of the driver.
+func (r *rollout) outdated(ctx context.Context, set *appsv1.DaemonSet, pods []*corev1.Pod) ([]*corev1.Pod, error) {
+	revisions, err := r.Client.AppsV1().ControllerRevisions(r.Namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(set.Spec.Selector)})
+	if err != nil {
+		return nil, fmt.Errorf("list the revisions of %s: %w", r.Target, err)
+	}
+	var latest appsv1.ControllerRevision
+	for _, revision := range revisions.Items {
+		if metav1.IsControlledBy(&revision, set) && revision.Revision > latest.Revision {
+			latest = revision
+		}
+	}
+	const hash = appsv1.ControllerRevisionHashLabelKey
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.Labels[hash] == latest.Labels[hash] }), nil
 }
 
 // standing is the DaemonSet's pods by how far they are.

@@ -37,7 +37,7 @@ pages:
       cp internal/wrap/testdata/driver.yaml .
       mkdir -p driver-chart/templates && cp driver.yaml driver-chart/templates
       echo '{apiVersion: v2, name: driver, version: 1.0.0}' >driver-chart/Chart.yaml
-    words: {helm plugin: HELM_PLUGINS=/tmp/plugins helm plugin, helm template: HELM_PLUGINS=/tmp/plugins helm template}
+    words: {helm plugin: HELM_DATA_HOME=/tmp/helm helm plugin, helm template: HELM_DATA_HOME=/tmp/helm helm template}
     cues:
       - {at: belay unwrap -f, after: belay unwrap -f wrapped.yaml | cmp - driver.yaml}
       - {at: helm template, prints: belay-install}
