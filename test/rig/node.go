@@ -7,6 +7,7 @@ package rig
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,12 +51,23 @@ type Node struct {
 	tb         testing.TB
 	home, http string
 	binary     string
-	api        *api
-	pools      []*pool.Pool
+	// driver is the one that Call reaches, if that is not Belay's.
+	driver string
+	api    *api
+	pools  []*pool.Pool
 }
 
 // NewNode starts a plugin for the length of a test, and shows the node's log if that fails.
 func NewNode(tb testing.TB, pools ...*pool.Pool) *Node {
+	tb.Helper()
+	n := newMachine(tb, pools)
+	n.StartPlugin()
+	n.AwaitReady()
+	return n
+}
+
+// newMachine returns a node on which nothing runs yet.
+func newMachine(tb testing.TB, pools []*pool.Pool) *Node {
 	tb.Helper()
 	harness.Require(tb, "unshare")
 	home, err := harness.Scratch()
@@ -74,7 +86,9 @@ func NewNode(tb testing.TB, pools ...*pool.Pool) *Node {
 	harness.Check(tb, harness.WriteFile(filepath.Join(home, "kubeconfig"), fmt.Appendf(nil,
 		`{clusters: [{name: c, cluster: {server: %q}}], contexts: [{name: c, context: {cluster: c}}], current-context: c}`, api.URL)))
 	tb.Cleanup(func() {
-		n.Plugin.Signal(syscall.SIGKILL)
+		if n.Plugin != nil {
+			n.Plugin.Signal(syscall.SIGKILL)
+		}
 		// A copy for each test would fill the disk. There is none if the plugin never started.
 		_ = os.Remove(n.State.Binary())
 		log := n.Log()
@@ -85,8 +99,6 @@ func NewNode(tb testing.TB, pools ...*pool.Pool) *Node {
 			tb.Logf("the end of the node's log:\n%s", log[max(0, len(log)-12000):])
 		}
 	})
-	n.StartPlugin()
-	n.AwaitReady()
 	return n
 }
 
@@ -263,7 +275,7 @@ func (n *Node) AwaitLog(words ...string) {
 func Call[Request, Response any](
 	n *Node, method func(csi.NodeClient, context.Context, *Request, ...grpc.CallOption) (*Response, error), request *Request,
 ) (*Response, error) {
-	socket := filepath.Join(n.Kubelet, "plugins", volume.Driver, "csi.sock")
+	socket := filepath.Join(n.Kubelet, "plugins", cmp.Or(n.driver, volume.Driver), "csi.sock")
 	conn, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
 		return nil, err

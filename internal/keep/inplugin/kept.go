@@ -189,8 +189,12 @@ func (k *kept) isOfVolume(volume string) bool {
 
 // concerns says whether a call for a volume may use the mount. Any may use one that lies in a folder of the plugin's own.
 func (k *kept) concerns(call Call) bool {
-	owned := slices.ContainsFunc(k.w.calls, func(call Call) bool { return keep.Within(k.Path, call.Path) })
-	return k.serves(call) || k.isOfVolume(call.Volume) || !owned && len(k.users()) > 0
+	return k.serves(call) || k.isOfVolume(call.Volume) || !k.isOwned() && len(k.users()) > 0
+}
+
+// isOwned says that the mount lies at the path of a call in force, and not in a folder of the plugin's own.
+func (k *kept) isOwned() bool {
+	return slices.ContainsFunc(k.w.calls, func(call Call) bool { return keep.Within(k.Path, call.Path) })
 }
 
 // steady says that the plugin finds the mount as kubelet's calls have left it.

@@ -17,12 +17,12 @@ import (
 // repeats the calls that have made it.
 func (r *run) bringBack(ctx context.Context) {
 	var volumes []string
-	var fresh bool
+	var fresh, owned bool
 	r.Update(func() {
 		for _, call := range r.users() {
 			volumes = append(volumes, call.Volume)
 		}
-		fresh = r.mountedBy != r.by
+		fresh, owned = r.mountedBy != r.by, r.isOwned()
 	})
 	slices.Sort(volumes)
 	err := errors.New("no call of kubelet's leads to it any more")
@@ -39,7 +39,7 @@ func (r *run) bringBack(ctx context.Context) {
 	case taken && err != nil:
 		r.log.Warn("the daemon is back, but the plugin has failed a repeated call", "error", err)
 	case taken:
-	case (err == nil || errors.Is(err, ErrRemembered)) && !fresh:
+	case !fresh && (err == nil || errors.Is(err, ErrRemembered) || !owned):
 		r.w.askRestart(r.by, "it does not mount "+r.Path+" again, which it takes for mounted")
 		r.fail(errPluginGone.Error())
 	case err == nil:
@@ -60,7 +60,14 @@ func (r *run) repeatFor(ctx context.Context, id string, first bool) error {
 			return err
 		}
 	}
-	return r.w.repeat(ctx, r.by, id, func(call Call) bool { return call.Stages || r.serves(call) })
+	makes := func(call Call) bool { return keep.Within(r.Path, call.Path) }
+	if err := r.w.repeat(ctx, r.by, id, func(call Call) bool { return call.Stages || makes(call) }); err != nil {
+		return err
+	}
+	if supervise.View(r.Monitor, func() bool { return !r.taken && r.isOwned() }) {
+		return nil // The plugin would bind the bare folder.
+	}
+	return r.w.repeat(ctx, r.by, id, func(call Call) bool { return !call.Stages && !makes(call) && r.serves(call) })
 }
 
 // clearWay leaves the plugin what a first start would find, unless it has mounted again by itself.
