@@ -42,7 +42,7 @@ func (r *Relay) continueDrain() {
 		}
 		unfinished = unfinished || flags&(state.Dirty|state.Hidden|state.Unlocked) != 0
 	}
-	if r.serving() && r.scheduler.busy > 0 || !r.serving() && unfinished && !r.gaveUp {
+	if r.serving() && (r.scheduler.busy > 0 || r.config.FleetingCache && r.session.lingering) || !r.serving() && unfinished && !r.gaveUp {
 		return
 	}
 	r.drain = reached

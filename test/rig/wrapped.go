@@ -145,7 +145,7 @@ func (w *Wrapped) Volume(id string, store *harness.Store, habits ...string) *For
 		command := "exec"
 		for _, arg := range store.Argv {
 			// A cache that the recipe has beside the store goes with the container.
-			arg = strings.ReplaceAll(arg, store.Home+"/cache", w.Layer+"/cache")
+			arg = strings.ReplaceAll(arg, store.Home+"/cache", w.Layer+"/cache{}")
 			command += " '" + strings.ReplaceAll(strings.ReplaceAll(arg, "'", `'\''`), "{}", `'"$MOUNTPOINT"'`) + "'"
 		}
 		v.Context[plaindriver.KeyCommand], v.Context[plaindriver.KeyForeground] = command, strconv.FormatBool(!slices.Contains(store.Argv, "--daemon"))

@@ -105,7 +105,9 @@ func (s *scene) leave() {
 	}
 	s.must(s.Unpublish(pod))
 	s.must(s.Unstage())
-	s.must(s.store.Holds(s.want))
+	if s.must(s.store.Holds(s.want)); s.Logged("not everything is stored") {
+		s.t.Error("the wrapper tells of a loss")
+	}
 }
 
 // requireNoTrace is for a node whose volumes have all been left.
@@ -146,10 +148,10 @@ func (s *scene) serving() proc.Process {
 
 func (s *scene) status() (status onhost.Status, err error) {
 	result, err := s.Belay("status", s.ID, "-o", "json")
-	if err == nil && json.Unmarshal([]byte(result.Stdout), &status) != nil {
-		err = errors.New(result.Stderr)
+	if json.Unmarshal([]byte(result.Stdout), &status) != nil {
+		return status, errors.Join(err, errors.New(result.Stderr))
 	}
-	return status, err
+	return status, nil
 }
 
 // fault is something that befalls a wrapped plugin.

@@ -69,13 +69,13 @@ func (f driverFolder) rescue(of handoverFacts) string {
 	return filepath.Join(f.mount(of.Path), "rescue", of.ID)
 }
 
-// relative returns a path from the top of the state folder, which the holder and a wrapper have in different places.
-func (f driverFolder) relative(path string) string {
-	if path == "" {
+// rescued returns a mount's rescue folder if a relay has named one. The path is from the top of the
+// state folder, which the holder and a wrapper have in different places.
+func (f driverFolder) rescued(of handoverFacts, named string) string {
+	if named == "" {
 		return ""
 	}
-	relative, _ := filepath.Rel(string(f.top), path) // It lies below.
-	return relative
+	return StateDir("").driver(f.name).rescue(of)
 }
 
 // mountNote says whose a folder is. It is there for as long as the mount lives, so one without a hand-over tells of a death.

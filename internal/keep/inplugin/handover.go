@@ -125,7 +125,7 @@ func abandon(core *keep.Core, folder driverFolder, of handoverFacts) Ending {
 	ctx, cancel := context.WithTimeout(context.Background(), keep.RescuePatience)
 	defer cancel()
 	last, _, err := keep.Account(ctx, core.Relay, folder.rescue(of), true)
-	ending := Ending{Name: of.Name, Path: of.Path, Rescue: folder.relative(last.Rescue)}
+	ending := Ending{Name: of.Name, Path: of.Path, Rescue: folder.rescued(of, last.Rescue)}
 	last.Rescue = ""
 	if ending.Loss = keep.LossesOf(last).String(); err != nil {
 		ending.Loss = "recent writes may be lost, for the relay does not say what was left to store"

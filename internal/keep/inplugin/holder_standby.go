@@ -101,7 +101,7 @@ func (h *Holder) review(d *heldDriver, cores map[*heldMount]*keep.Core, last boo
 		severed = "its plugin has started without Belay's wrapper"
 	}
 	for m, core := range cores {
-		status := m.status.observe(core, d.folder)
+		status := m.status.observe(core)
 		h.Update(func() {
 			m.status = status
 			h.report(d, m)

@@ -159,7 +159,7 @@ func (k *kept) refresh() {
 	var last Status
 	var queue daemons.Queue
 	k.Update(func() { last, queue, k.stale = k.status, k.Queue, false })
-	now := last.observe(k.core, k.w.folder)
+	now := last.observe(k.core)
 	uploads, _ := queue.Pending() // The journal has those files too.
 	k.Update(func() {
 		k.status.Relay, k.status.LostCount = now.Relay, now.LostCount

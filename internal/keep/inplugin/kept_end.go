@@ -87,9 +87,9 @@ func (k *kept) drain(interrupted func() bool) bool {
 	if !done {
 		return false
 	}
-	k.Update(func() { k.drained = true })
+	var rescue string
+	k.Update(func() { k.drained, rescue = true, k.w.folder.rescued(k.handoverFacts, drained.Losses.Rescue) })
 	k.Await(ctx, func() bool { return k.released || k.awaited == 0 })
-	rescue := k.w.folder.relative(drained.Losses.Rescue)
 	drained.Losses.Rescue = "" // Only the holder knows where that is on the node.
 	ending := Ending{Loss: drained.Problems(), Unchecked: drained.Unchecked, Rescue: rescue}
 	if k.supervisor.Finish(launch.Dismiss, func() {}).Busy {

@@ -25,7 +25,7 @@ type Status struct {
 	// Uploads are the first few of the files that wait in the daemon's cache.
 	Uploads      []string `json:"uploads,omitempty"`
 	UploadsCount int      `json:"uploadsCount,omitempty"`
-	// Relay has its lists cut short, and its rescue folder from the top of the state folder. LostCount is how long Lost was.
+	// Relay has its lists cut short. LostCount is how long Lost was.
 	Relay     relay.Status `json:"relay"`
 	LostCount int          `json:"lostCount,omitempty"`
 }
@@ -34,7 +34,7 @@ type Status struct {
 const listed = 100
 
 // observe asks a relay. One that does not answer leaves the status as it was.
-func (s Status) observe(core *keep.Core, folder driverFolder) Status {
+func (s Status) observe(core *keep.Core) Status {
 	ctx, cancel := context.WithTimeout(context.Background(), keep.RelayPatience)
 	defer cancel()
 	now, err := core.Status(ctx)
@@ -43,7 +43,7 @@ func (s Status) observe(core *keep.Core, folder driverFolder) Status {
 	}
 	// Those that are in danger must not be the ones that are cut.
 	slices.SortStableFunc(now.Files, func(a, b relay.FileStatus) int { return cmp.Compare(b.Protection, a.Protection) })
-	s.LostCount, now.Rescue = len(now.Lost), folder.relative(now.Rescue)
+	s.LostCount = len(now.Lost)
 	now.Lost, now.Files = now.Lost[:min(listed, len(now.Lost))], now.Files[:min(listed, len(now.Files))]
 	s.Relay = now
 	return s
@@ -66,7 +66,7 @@ type Mount struct {
 
 func (d StateDir) describe(driver string, news mountNews) Mount {
 	facts, status := news.Facts, news.Status
-	status.Relay.Rescue = d.absolute(status.Relay.Rescue)
+	status.Relay.Rescue = d.absolute(d.driver(driver).rescued(facts, status.Relay.Rescue))
 	return Mount{
 		Driver: driver, ID: facts.ID, Name: facts.Name, Path: facts.Path, Daemon: facts.Daemon, Device: facts.Device, Ending: facts.Ending, Status: status,
 		Restarts: facts.Restarts, Pause: facts.Pause, LastPause: facts.LastPause, LastExit: facts.LastExit, CrashLoop: facts.Failures.CrashLoop(),
