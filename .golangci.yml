@@ -89,6 +89,17 @@ linters:
           deny: &upwards
             - pkg: github.com/belay-storage/belay
               desc: imports point down
+        wrapper:
+          files: ["**/internal/csiproxy/**", "**/internal/wrapped/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/belay-storage/belay/internal/driver
+            - github.com/belay-storage/belay/internal/keep
+            - github.com/belay-storage/belay/internal/kind
+            - github.com/belay-storage/belay/internal/linux
+            - github.com/belay-storage/belay/internal/node
+            - github.com/belay-storage/belay/internal/volume
+          deny: *upwards
         driver:
           files: ["**/internal/driver/**", "!$test"]
           deny:

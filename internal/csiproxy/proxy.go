@@ -96,7 +96,7 @@ func (p *Proxy) handle(_ any, kubelet grpc.ServerStream) error {
 	case unmounts:
 		err = p.wrapper.Undo(ctx, about.Volume, about.Path, send)
 	default:
-		if err = p.wrapper.AwaitSteady(ctx, about.Volume); err == nil {
+		if err = p.wrapper.AwaitSteady(ctx, about); err == nil {
 			err = send(ctx)
 		}
 	}

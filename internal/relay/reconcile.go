@@ -186,8 +186,9 @@ func (t *task) judgeHistory(found history.Report) {
 	mount, planned := t.st.EditMount(), t.checkpoint.dismissedAt != 0
 	unexpected := found.Fields &^ history.Fields(mount.Unkept)
 	switch {
-	case !found.Changed() && (planned || t.s.AfterCleanExit || !mount.Forgetful):
-		// An image that was cut off can look right and break later, so a daemon that forgets must exit cleanly.
+	case !found.Changed() && (planned || t.s.AfterCleanExit || !mount.Forgetful && !t.config.FleetingCache):
+		// An image that was cut off can look right and break later, so a daemon that forgets must exit
+		// cleanly. So must one that may be showing what it has found in a cache that will not last.
 		t.dropHistory()
 	case !t.s.AfterCleanExit && !planned:
 	case t.s.AfterCleanExit && len(found.Repaired) == 0 && (unexpected == 0 || mount.Misses > 0):

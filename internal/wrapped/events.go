@@ -67,7 +67,7 @@ func (e Events) Ended(_ string, ending inplugin.Ending) {
 // Unkept tells of a FUSE mount that Belay does not keep.
 func (e Events) Unkept(driver, name, path string) {
 	e.tell(name, path, node.NotKept, "its mount on the node "+e.Cluster.NodeName+" is not kept, and ends with its daemon. It was made before "+driver+
-		" was wrapped, or while Belay's holder was away, or by a daemon outside the plugin's container. The next mount is kept, but for the last cause.")
+		" was wrapped, or while Belay's holder was away, or by a daemon that is out of the wrapper's reach. The next mount is kept, but for the last cause.")
 }
 
 // tell sends an Event to a volume, or to the node if the volume has no name.

@@ -85,8 +85,8 @@ func (w *Wrapper) Do(ctx context.Context, call Call, send func(context.Context) 
 }
 
 // AwaitSteady returns once the plugin finds a volume as kubelet's calls have left it.
-func (w *Wrapper) AwaitSteady(ctx context.Context, id string) error {
-	_, err := w.awaitSteady(ctx, Call{Volume: id})
+func (w *Wrapper) AwaitSteady(ctx context.Context, call Call) error {
+	_, err := w.awaitSteady(ctx, call)
 	return err
 }
 

@@ -108,10 +108,13 @@ func (w *Wrapper) describe(by *plugin, call launch.MountCall) daemonProcess {
 		older := len(w.underWay) > 0 && !slices.ContainsFunc(w.underWay, func(a *activity) bool { return a.began.Elapsed() >= age })
 		found.shared = process.PID == by.server || process.PID == by.first.PID || !named && older
 	})
-	// The settings of a shared process are not in its command line, so nothing is assumed of it.
-	var daemon daemons.Daemon
-	if !found.shared {
-		daemon = daemons.Identify(call.Options.Subtype, call.Program, nil)
+	daemon := daemons.Identify(call.Options.Subtype, call.Program, nil)
+	// The settings of a shared process are not in its command line.
+	if found.shared && daemon.Traits().Durable == daemons.AtLastClose {
+		found.mounted.Unfit = "one process of " + string(daemon.Kind) + " serves more than this mount, so its write cache cannot be found"
+		return found
+	} else if found.shared {
+		daemon = daemons.Daemon{}
 	}
 	queue, unknown := daemon.FindQueue(call.PID, call.Options.Source)
 	found.queue = queue

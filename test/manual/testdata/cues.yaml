@@ -7,6 +7,7 @@ notRun:
   docs/install.md: it needs the network and installs a package; `make soak-install` runs its commands, but for the push to a registry
   docs/backups.md: test/operate runs each of its blocks, on volumes with data
   kubectl exec -n belay-system MOUNT-POD: it needs a volume that has lost a file; test/nodeplugin runs its command on one
+  kubectl exec -n belay-system HOLDER-POD: it needs a wrapped volume that has lost a file; test/wrapper runs its commands on one
   belay wrap -n kube-system daemonset/csi-s3: it needs that driver; internal/wrap/live runs it on a simulated one
   belay unwrap -n kube-system daemonset/csi-s3: likewise
   echo '+cpu: it changes the machine's root cgroup
