@@ -136,7 +136,7 @@ webhooks:
         expression: >-
           object.spec == oldObject.spec && object.metadata.?annotations == oldObject.metadata.?annotations &&
           object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?finalizers == oldObject.metadata.?finalizers
-  {{- if dig "enabled" true (.Values.holder | default dict) }}
+  {{- if include "belay.holder.enabled" . }}
 
   # The label belay.dev/wrap, on a node plugin's DaemonSet or on its pods.
   - name: wrap.guard.belay.dev

@@ -40,10 +40,10 @@ spec:
             - --trash={{ include "belay.trash.enabled" . | default "false" }}
             - --retention={{ include "belay.trash.retention" . }}
             - --keep-protected={{ eq (include "belay.mode" (list . "protected")) "deny" }}
-            {{- if dig "enabled" true (.Values.holder | default dict) }}
+            {{- if include "belay.holder.enabled" . }}
             - --wrap-image={{ include "belay.image" . }}
             - --wrap-pull-policy={{ .Values.image.pullPolicy }}
-            - {{ print "--wrap-state-dir=" (dig "stateDir" "/var/lib/belay/wrap" (.Values.holder | default dict)) | quote }}
+            - {{ print "--wrap-state-dir=" (include "belay.holder.stateDir" .) | quote }}
             {{- range .Values.imagePullSecrets }}
             - --wrap-pull-secret={{ .name }}
             {{- end }}
