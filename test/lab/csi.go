@@ -15,9 +15,12 @@ import (
 )
 
 // Socket returns the address of the node plugin's CSI socket.
-func (n Node) Socket() (string, error) {
+func (n Node) Socket() (string, error) { return n.SocketOf(volume.Driver) }
+
+// SocketOf is Socket for any driver.
+func (n Node) SocketOf(driver string) (string, error) {
 	// The path by way of the lab's folder may be too long for a socket.
-	path, err := n.live(filepath.Join(KubeletDir, "plugins", volume.Driver, "csi.sock"))
+	path, err := n.live(filepath.Join(KubeletDir, "plugins", driver, "csi.sock"))
 	return "unix://" + path, err
 }
 
@@ -49,7 +52,11 @@ func (c *Cluster) ControllerSocket(ctx context.Context) (string, error) {
 
 // StagingPath is where kubelet stages the volume on a node.
 func (v *Volume) StagingPath() string {
-	return fmt.Sprintf("%s/plugins/kubernetes.io/csi/%s/%x/globalmount", KubeletDir, volume.Driver, sha256.Sum256([]byte(v.ID())))
+	driver := volume.Driver
+	if v.PV.Spec.CSI != nil {
+		driver = v.PV.Spec.CSI.Driver
+	}
+	return fmt.Sprintf("%s/plugins/kubernetes.io/csi/%s/%x/globalmount", KubeletDir, driver, sha256.Sum256([]byte(v.ID())))
 }
 
 // TargetPath is where kubelet has the volume published for a pod.

@@ -110,10 +110,18 @@ func (t *Tenant) Static(ctx context.Context, name string, source Source) (*Volum
 
 // Bind creates a PersistentVolume and a claim for it, under names and a handle of the tenant's own.
 func (t *Tenant) Bind(ctx context.Context, name string, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) (*Volume, error) {
-	pv.Name, pv.Spec.ClaimRef = t.global(name), nil
 	if pv.Spec.CSI != nil {
-		pv.Spec.CSI.VolumeHandle = pv.Name
+		pv.Spec.CSI.VolumeHandle = t.VolumeName(name)
 	}
+	return t.BindWithHandle(ctx, name, pv, claim)
+}
+
+// VolumeName is the name that Bind gives to the PersistentVolume of a claim.
+func (t *Tenant) VolumeName(claim string) string { return t.global(claim) }
+
+// BindWithHandle is Bind for a driver whose handles have a meaning: it leaves the handle as it is.
+func (t *Tenant) BindWithHandle(ctx context.Context, name string, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) (*Volume, error) {
+	pv.Name, pv.Spec.ClaimRef = t.VolumeName(name), nil
 	claim.Name, claim.Namespace, claim.Spec.VolumeName = name, t.Namespace, pv.Name
 	pvs := t.cluster.Client.CoreV1().PersistentVolumes()
 	if _, err := pvs.Create(ctx, pv, metav1.CreateOptions{}); err != nil {

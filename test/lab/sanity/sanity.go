@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/kubernetes-csi/csi-test/v5/pkg/sanity"
@@ -24,34 +25,61 @@ import (
 // A process can call it only once.
 func Run(t *testing.T, tenant *lab.Tenant, node lab.Node, classes map[string]map[string]string, required ...string) {
 	for _, name := range slices.Sorted(maps.Keys(classes)) {
-		config := configure(t, tenant, node, classes[name])
+		config := configure(tenant, node, classes[name])
+		config.Address, config.ControllerAddress = suite.Must(node.Socket())(t), suite.Must(tenant.Cluster().ControllerSocket(t.Context()))(t)
 		ginkgo.Describe(name, func() { t.Cleanup(sanity.GinkgoTest(&config).Finalize) })
 	}
-	var passed []string
-	ginkgo.ReportAfterEach(func(report ginkgo.SpecReport) {
-		if report.State == types.SpecStatePassed {
-			passed = append(passed, report.FullText())
+	requirePassed(t, runSpecs(t), slices.Collect(maps.Keys(classes)), required)
+}
+
+// Compare runs the specs on two drivers, each with all its services on the node's socket. Every spec
+// must end alike for both, and the required ones must pass. A process can call it, or Run, only once.
+func Compare(t *testing.T, tenant *lab.Tenant, node lab.Node, one, other string, parameters map[string]string, required ...string) {
+	for _, driver := range []string{one, other} {
+		config := configure(tenant, node, parameters)
+		config.Address = suite.Must(node.SocketOf(driver))(t)
+		ginkgo.Describe(driver, func() { t.Cleanup(sanity.GinkgoTest(&config).Finalize) })
+	}
+	results := runSpecs(t)
+	for text, state := range results {
+		if spec, isOnes := strings.CutPrefix(text, one+" "); isOnes && results[other+" "+spec] != state {
+			t.Errorf("%s: %s for %s, but %s for %s", spec, state, one, results[other+" "+spec], other)
 		}
-	})
+	}
+	requirePassed(t, results, []string{one, other}, required)
+}
+
+// runSpecs returns how each spec ended, by its full text.
+func runSpecs(t *testing.T) map[string]types.SpecState {
+	results := map[string]types.SpecState{}
+	ginkgo.ReportAfterEach(func(report ginkgo.SpecReport) { results[report.FullText()] = report.State })
 	gomega.RegisterFailHandler(ginkgo.Fail)
 	specs, reporter := ginkgo.GinkgoConfiguration()
 	specs.RandomSeed, reporter.NoColor, reporter.Succinct = 1, true, true
 	ginkgo.RunSpecs(t, "csi-sanity", specs, reporter)
+	return results
+}
 
-	for name := range classes {
+func requirePassed(t *testing.T, results map[string]types.SpecState, names, required []string) {
+	for _, name := range names {
 		for _, spec := range required {
-			if !slices.Contains(passed, name+" "+spec) {
+			if results[name+" "+spec] != types.SpecStatePassed {
 				t.Errorf("this did not pass for %s: %s", name, spec)
 			}
 		}
 	}
-	t.Logf("%d specs passed", len(passed))
+	passed := 0
+	for _, state := range results {
+		if state == types.SpecStatePassed {
+			passed++
+		}
+	}
+	t.Logf("%d specs passed", passed)
 }
 
-func configure(t *testing.T, tenant *lab.Tenant, node lab.Node, parameters map[string]string) sanity.TestConfig {
+func configure(tenant *lab.Tenant, node lab.Node, parameters map[string]string) sanity.TestConfig {
 	folder := filepath.Join(lab.KubeletDir, tenant.Namespace)
 	config := sanity.NewTestConfig()
-	config.Address, config.ControllerAddress = suite.Must(node.Socket())(t), suite.Must(tenant.Cluster().ControllerSocket(t.Context()))(t)
 	config.TestVolumeParameters, config.TestVolumeSize, config.TestVolumeExpandSize = parameters, 32<<20, 64<<20
 	config.TargetPath, config.StagingPath = filepath.Join(folder, "pod"), filepath.Join(folder, "staging")
 	config.CreateTargetDir = func(path string) (string, error) { return path, os.MkdirAll(node.Disk(path), 0o750) }
