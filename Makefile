@@ -60,7 +60,7 @@ soak-mounts: packages current-daemons ## kill each daemon 1,000 times under load
 
 soak-clusters: packages ## run the suites that start a lab, at full size (needs root)
 	hack/promtool.sh
-	CI=true BELAY_SOAK=1 go test -count=1 -timeout 2h -p 1 -v ./internal/sidecar ./test/volumes ./test/guard ./test/predict ./test/operate ./test/security ./test/manual
+	CI=true BELAY_SOAK=1 go test -count=1 -timeout 2h -p 1 -v ./internal/sidecar ./test/volumes ./test/guard ./test/predict ./test/wrapped ./test/operate ./test/security ./test/manual
 
 soak-drills: packages ## run every drill at full size (needs root)
 	CI=true BELAY_SOAK=1 go test -count=1 -timeout 4h -v ./test/drills

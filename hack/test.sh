@@ -39,13 +39,13 @@ if [ $# -gt 0 ]; then
 	race "$@" || status=$?
 else
 	# A lab takes most of the processor, so only the unit tests run beside it.
-	run -p 2 ./test/drills ./test/volumes ./test/guard ./test/cluster ./test/predict &
+	run -p 2 ./test/drills ./test/volumes ./test/guard ./test/cluster ./test/predict ./test/wrapped &
 	labs=$!
 	units=$(go list -f '{{.ImportPath}} {{.Deps}}' ./api/... ./cmd/... ./internal/...)
 	race $(echo "$units" | awk '!/k8s.io/ { print $1 }') || status=$?
 	run $(echo "$units" | awk '/k8s.io/ { print $1 }') || status=$?
 	wait "$labs" || status=$?
-	run -p 3 $(go list ./test/... | grep -Ev '/test/(drills|volumes|guard|cluster|predict)$') || status=$?
+	run -p 3 $(go list ./test/... | grep -Ev '/test/(drills|volumes|guard|cluster|predict|wrapped)$') || status=$?
 fi
 
 if [ -s "$BELAY_SKIP_LOG" ]; then
