@@ -113,19 +113,22 @@ func (t *Tenant) Bind(ctx context.Context, name string, pv *corev1.PersistentVol
 	if pv.Spec.CSI != nil {
 		pv.Spec.CSI.VolumeHandle = t.VolumeName(name)
 	}
-	return t.BindWithHandle(ctx, name, pv, claim)
+	if err := t.Offer(ctx, name, pv, claim); err != nil {
+		return nil, err
+	}
+	return t.AwaitBound(ctx, name)
 }
 
 // VolumeName is the name that Bind gives to the PersistentVolume of a claim.
 func (t *Tenant) VolumeName(claim string) string { return t.global(claim) }
 
-// BindWithHandle is Bind for a driver whose handles have a meaning: it leaves the handle as it is.
-func (t *Tenant) BindWithHandle(ctx context.Context, name string, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) (*Volume, error) {
+// Offer is the first half of Bind, which AwaitBound completes. It leaves the volume's handle as it is.
+func (t *Tenant) Offer(ctx context.Context, name string, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) error {
 	pv.Name, pv.Spec.ClaimRef = t.VolumeName(name), nil
 	claim.Name, claim.Namespace, claim.Spec.VolumeName = name, t.Namespace, pv.Name
 	pvs := t.cluster.Client.CoreV1().PersistentVolumes()
 	if _, err := pvs.Create(ctx, pv, metav1.CreateOptions{}); err != nil {
-		return nil, err
+		return err
 	}
 	t.deleteAtClose(pvs.Delete, pv.Name)
 	// A claim that Kubernetes sees before its volume is available waits up to 15 s for another try.
@@ -137,12 +140,10 @@ func (t *Tenant) BindWithHandle(ctx context.Context, name string, pv *corev1.Per
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if _, err := t.cluster.Client.CoreV1().PersistentVolumeClaims(t.Namespace).Create(ctx, claim, metav1.CreateOptions{}); err != nil {
-		return nil, err
-	}
-	return t.AwaitBound(ctx, name)
+	_, err = t.cluster.Client.CoreV1().PersistentVolumeClaims(t.Namespace).Create(ctx, claim, metav1.CreateOptions{})
+	return err
 }
 
 // Dynamic makes a StorageClass, and has a volume provisioned from it.

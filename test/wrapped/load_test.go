@@ -40,11 +40,15 @@ func TestManyVolumesServeAgainAfterARestart(t *testing.T) {
 	u := d.newUser(t)
 	pod := lab.App{Name: "all", Command: []string{"sh", "-c", everyVolume, "-", lab.MountPath}}.Pod()
 	for i := range count {
-		claim := u.newVolume(t, fmt.Sprint("data-", i)).Claim
+		claim := fmt.Sprint("data-", i)
+		u.offer(t, claim, u.inStore(t, claim))
 		pod.Spec.Containers[0].VolumeMounts = append(pod.Spec.Containers[0].VolumeMounts, corev1.VolumeMount{Name: claim, MountPath: path.Join(lab.MountPath, claim)})
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: claim, VolumeSource: corev1.VolumeSource{
 			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim},
 		}})
+	}
+	for _, v := range pod.Spec.Volumes {
+		suite.Must(u.AwaitBound(ctx, v.Name))(t)
 	}
 	writer := u.start(t, pod)
 	suite.Check(t, writer.AwaitProgress(ctx))

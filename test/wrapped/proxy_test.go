@@ -30,7 +30,8 @@ func TestAMountThatIsNotFUSEPassesThrough(t *testing.T) {
 	d := beginPlain(t, "tmpfs")
 	d.wrap(t)
 	ctx, u := t.Context(), d.newUser(t)
-	v := u.bind(t, "data", corev1.CSIPersistentVolumeSource{Driver: d.Driver, VolumeHandle: u.VolumeName("data")})
+	u.offer(t, "data", corev1.CSIPersistentVolumeSource{Driver: d.Driver, VolumeHandle: u.VolumeName("data")})
+	v := suite.Must(u.AwaitBound(ctx, "data"))(t)
 	writer := u.start(t, lab.App{Name: heldFile, Claim: v.Claim}.Writer())
 	suite.Check(t, writer.AwaitProgress(ctx))
 

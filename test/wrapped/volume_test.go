@@ -52,6 +52,12 @@ func (u *user) leave(t *testing.T) {
 // newVolume makes a FUSE volume in the store.
 func (u *user) newVolume(t *testing.T, claim string) *lab.Volume {
 	t.Helper()
+	u.offer(t, claim, u.inStore(t, claim))
+	return suite.Must(u.AwaitBound(t.Context(), claim))(t)
+}
+
+func (u *user) inStore(t *testing.T, claim string) corev1.CSIPersistentVolumeSource {
+	t.Helper()
 	source := u.store.Source()
 	text := u.driver.render(t, "volume.yaml", struct{ Driver, Namespace, Volume, Secret, Endpoint, Bucket, KeyID, SecretKey string }{
 		u.driver.Driver, u.driver.Namespace, u.VolumeName(claim), u.Namespace,
@@ -59,16 +65,17 @@ func (u *user) newVolume(t *testing.T, claim string) *lab.Volume {
 	})
 	var csi corev1.CSIPersistentVolumeSource
 	suite.Check(t, yaml.UnmarshalStrict([]byte(text), &csi))
-	return u.bind(t, claim, csi)
+	return csi
 }
 
-func (u *user) bind(t *testing.T, claim string, csi corev1.CSIPersistentVolumeSource) *lab.Volume {
+// offer makes a volume and its claim, and does not wait for Kubernetes to bind them.
+func (u *user) offer(t *testing.T, claim string, csi corev1.CSIPersistentVolumeSource) {
 	t.Helper()
 	spec := lab.Source{}.ClaimSpec("")
 	pv := &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
 		Capacity: spec.Resources.Requests, AccessModes: spec.AccessModes, PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &csi},
 	}}
-	return suite.Must(u.BindWithHandle(t.Context(), claim, pv, &corev1.PersistentVolumeClaim{Spec: spec}))(t)
+	suite.Check(t, u.Offer(t.Context(), claim, pv, &corev1.PersistentVolumeClaim{Spec: spec}))
 }
 
 // start creates a pod that logs as `belay workload` does, and is not restarted.
