@@ -4,7 +4,8 @@
 binary() { echo "$WORK/$1/belay"; }
 
 compile() {
-	[[ -f $(binary "$1") ]] || CGO_ENABLED=0 GOOS=${1%/*} GOARCH=${1#*/} go build -ldflags='-s -w' -o "$(binary "$1")" ./cmd/belay
+	[[ -f $(binary "$1") ]] || CGO_ENABLED=0 GOOS=${1%/*} GOARCH=${1#*/} go build \
+		-ldflags="-s -w -X github.com/belay-storage/belay/internal/cli.releaseRepository=$REPOSITORY" -o "$(binary "$1")" ./cmd/belay
 }
 
 # version_of PLATFORM prints the binary's version without the v.

@@ -75,11 +75,13 @@ func (t *task) coverBlocks(n state.NodeRef, h state.HandleRef, e effect) error {
 	return nil
 }
 
-// borrowHandle opens a file for a truncation by path that could tear a block, since the
-// block must be read and journaled through a handle. Otherwise it returns zero.
+// borrowHandle opens a file for a truncation by path that must be journaled, which takes a handle: one
+// that could tear a block, or that only a fleeting cache would have. Otherwise it returns zero.
 func (t *task) borrowHandle(n state.NodeRef, e effect) (state.HandleRef, error) {
 	blockSize := uint64(t.s.Traits.BlockSize)
-	if blockSize == 0 || !e.truncates || len(rewritten(e, t.st.Nodes.At(n).Size, blockSize)) == 0 || t.st.Crowded() {
+	tears := e.truncates && blockSize != 0 && len(rewritten(e, t.st.Nodes.At(n).Size, blockSize)) > 0
+	cached := e.truncates && t.config.FleetingCache && t.s.Traits.Linger != 0
+	if !tears && !cached || t.st.Crowded() {
 		return 0, nil
 	}
 	key := latchKey{kind: latchOpen, node: n}

@@ -166,8 +166,8 @@ func (t *task) reviewAfterRestart() error {
 	for i, report := range reports {
 		c, node := files[i], t.st.Nodes.At(files[i].node)
 		kept := !report.Guessed && (report.State == CacheSafe || report.State == CacheUploaded)
-		if !kept && t.st.Files.At(node.File).Flags&state.Unprotected != 0 && node.Link != 0 {
-			// Nothing can be replayed, and the daemon has dropped no file of this name.
+		if !kept && t.st.Files.At(node.File).Flags&state.Unprotected != 0 && node.Link != 0 && !t.config.FleetingCache {
+			// Nothing can be replayed, and the daemon has dropped no file of this name from a cache that lasts.
 			attr, err := t.probe(t.st.Place(node.Link))
 			kept = err == nil && attr.Size == node.Size
 		}

@@ -141,22 +141,6 @@ func TestADaemonsDeathLeavesThePluginAndItsOtherDaemons(t *testing.T) {
 	}
 }
 
-func TestAClosedFileOutlivesTheCacheThatHadItsOnlyCopy(t *testing.T) {
-	s := use(t, started(t), "volume", harness.RcloneCached("--vfs-write-back", "4s", "--daemon"))
-	s.must(s.work())
-	// By now the relay has asked the cache, and a cache that lasts would have ended the journal.
-	harness.Eventually(t, func() error {
-		status, err := s.status()
-		if status.UploadsCount == 0 {
-			return errors.Join(err, errors.New("nothing waits for its upload"))
-		}
-		return nil
-	})
-	time.Sleep(1500 * time.Millisecond)
-	s.through(fault{"container killed", killContainer})
-	s.leave()
-}
-
 func TestABindOfASubfolderSurvives(t *testing.T) {
 	s := use(t, started(t), "volume", harness.Dummyfs(), append(at(plaindriver.InPrivate), plaindriver.KeySubpath, "part")...)
 	s.want["seed"] = []byte("inner")

@@ -28,6 +28,8 @@ type activity struct {
 // Refusal is an error of the wrapper's own. Kubelet should try again.
 type Refusal struct{ error }
 
+func (r Refusal) Unwrap() error { return r.error }
+
 func refuse(format string, args ...any) error { return Refusal{fmt.Errorf("belay: "+format, args...)} }
 
 func (w *Wrapper) begin(call Call, undoes bool) (end func()) {
@@ -136,6 +138,7 @@ func (w *Wrapper) make(ctx context.Context, p *plugin, call Call, send func(cont
 			}
 		}
 	})
+	began := supervise.Now()
 	defer w.begin(call, false)()
 	err := send(ctx)
 	if err == nil {
@@ -168,19 +171,24 @@ func (w *Wrapper) make(ctx context.Context, p *plugin, call Call, send func(cont
 	} else if viewErr != nil {
 		return call, refuse("cannot pass the mount on to the node: %w", viewErr)
 	}
-	w.record(call)
+	w.record(call, began)
 	return call, nil
 }
 
-func (w *Wrapper) record(call Call) {
+// record puts a call in force that has begun at some moment.
+func (w *Wrapper) record(call Call, began supervise.Instant) {
 	named := map[*kept]handoverFacts{}
 	w.Update(func() {
 		if at := w.inForce(call.Path); at >= 0 {
+			call.Behind = w.calls[at].Behind
 			w.calls[at] = call
 		} else {
 			w.calls = append(w.calls, call)
 		}
 		for _, k := range w.mounts {
+			if !k.isOwned() && !slices.ContainsFunc(w.underWay, func(a *activity) bool { return keep.Within(k.Path, a.Path) }) {
+				w.credit(k, call, began)
+			}
 			if k.serves(call) && k.Name == "" && call.Name != "" {
 				k.Name = call.Name
 				named[k] = k.handoverFacts
@@ -192,22 +200,48 @@ func (w *Wrapper) record(call Call) {
 	}
 }
 
+// credit notes which Stage calls stand behind a mount in a folder of the plugin's own. Of several that
+// were under way as it was made, it may be any, until a Publish shows whose it is.
+func (w *Wrapper) credit(k *kept, call Call, began supervise.Instant) {
+	bound := func(volume string) bool {
+		return slices.ContainsFunc(w.calls, func(c Call) bool { return c.Volume == volume && slices.Contains(c.Mounts, k.ID) })
+	}
+	for i, staged := range w.calls {
+		switch has := slices.Contains(staged.Behind, k.ID); {
+		case !staged.Stages || staged.Volume != call.Volume:
+		case !has && (bound(call.Volume) || call.Stages && k.since > began):
+			w.calls[i].Behind = append(slices.Clone(staged.Behind), k.ID)
+		case has && !call.Stages && !bound(call.Volume):
+			w.calls[i].Behind = slices.DeleteFunc(slices.Clone(staged.Behind), func(id string) bool { return id == k.ID })
+		}
+	}
+}
+
 // awaitMounts waits for the daemons that a call has started. Some plugins answer before theirs has mounted.
 func (w *Wrapper) awaitMounts(ctx context.Context, p *plugin, call Call) error {
 	const interval = 50 * time.Millisecond
 	ctx, cancel := context.WithTimeout(ctx, w.Settings.StartTimeout)
 	defer cancel()
+	var started bool
 	// A process that forks and exits hides its child from one look.
-	for misses := 0; misses < 2; {
+	for misses := 0; ; misses++ {
 		if found, err := p.view.at(call.Path); err != nil || len(found) > 0 {
 			break
 		}
-		starting := slices.ContainsFunc(proc.Below(os.Getpid()), func(process proc.Process) bool { return proc.Names(process.PID, call.Path) })
-		if misses++; starting {
-			if misses = 0; !supervise.Sleep(ctx, interval) {
-				return refuse("a process has been started for %s, and has not mounted there", call.Path)
+		if slices.ContainsFunc(proc.Below(os.Getpid()), func(process proc.Process) bool { return proc.Names(process.PID, call.Path) }) {
+			if started, misses = true, 0; supervise.Sleep(ctx, interval) {
+				continue
 			}
+		} else if misses < 2 {
+			continue
 		}
+		if started {
+			return refuse("a process has been started for %s, and has not mounted there", call.Path)
+		}
+		if !call.Stages && p.view.isEmptyFolder(call.Path) {
+			return refuse("nothing is mounted at %s, though %w", call.Path, ErrRemembered)
+		}
+		break
 	}
 	for _, k := range w.all(func(k *kept) bool { return keep.Within(k.Path, call.Path) && !k.Established }) {
 		if w.Await(ctx, func() bool { return k.Established || k.gone }); !supervise.View(&w.Monitor, func() bool { return k.Established }) {

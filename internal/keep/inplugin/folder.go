@@ -110,18 +110,24 @@ func (f driverFolder) deaths(alive func(path string) bool) (endings []Ending) {
 		if err != nil || alive(note.Path) {
 			continue
 		}
-		ending := Ending{Name: note.Name, Path: note.Path}
+		ending := Ending{Name: note.Name, Path: note.Path, Loss: lastAtRisk(folder)}
 		if note.Boot == boot {
 			ending.Severed = "the plugin's container and Belay's holder ended together"
 		}
-		last, _ := keep.ReadAtRisk(folder) // There is none before the first write.
-		if unstored := keep.DescribeUnstored(last); unstored != "" {
-			ending.Loss = unstored + " may be lost"
-		}
-		if ending.Loss = keep.JoinReasons(ending.Loss, keep.Losses{Files: keep.Enumerate(last.Lost, 0), Count: len(last.Lost)}.String()); ending.Loss+ending.Severed != "" {
+		if ending.Loss+ending.Severed != "" {
 			endings = append(endings, ending)
 		}
 		f.forgetMount(note.Path)
 	}
 	return endings
+}
+
+// lastAtRisk says what a mount's end has cost, as far as its last relay has noted that in its folder.
+func lastAtRisk(folder string) string {
+	last, _ := keep.ReadAtRisk(folder) // There is none before the first write.
+	loss := keep.Losses{Files: keep.Enumerate(last.Lost, 0), Count: len(last.Lost)}.String()
+	if unstored := keep.DescribeUnstored(last); unstored != "" {
+		return keep.JoinReasons(unstored+" may be lost", loss)
+	}
+	return loss
 }

@@ -28,6 +28,12 @@ type handoverFacts struct {
 	// Established says that a daemon has served, and Ending that the mount is no longer wanted.
 	Established bool `json:"established,omitempty"`
 	Ending      bool `json:"ending,omitempty"`
+	// Severed says why it is ending though kubelet has not asked for that.
+	Severed string `json:"severed,omitempty"`
+	// Crashes counts the relays that have failed on its state.
+	Crashes int `json:"crashes,omitempty"`
+	// Standing says that the plugin has made it with no call under way, so that no call ends it either.
+	Standing bool `json:"standing,omitempty"`
 	// Daemon is the name of the last one's program, and Queue where it has left work unfinished.
 	Daemon string        `json:"daemon,omitempty"`
 	Queue  daemons.Queue `json:"queue,omitzero"`
@@ -120,15 +126,18 @@ func (h *handover) startCore(folder driverFolder, config keep.CoreConfig) (*keep
 	return core, nil
 }
 
-// abandon gives up on what a mount's journal holds, and tells of that.
+// abandon gives up on what a mount's journal holds, and tells of that. core is nil if no relay can read it.
 func abandon(core *keep.Core, folder driverFolder, of handoverFacts) Ending {
+	if core == nil {
+		return Ending{Name: of.Name, Path: of.Path, Loss: lastAtRisk(folder.mount(of.Path))}
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), keep.RescuePatience)
 	defer cancel()
 	last, _, err := keep.Account(ctx, core.Relay, folder.rescue(of), true)
 	ending := Ending{Name: of.Name, Path: of.Path, Rescue: folder.rescued(of, last.Rescue)}
 	last.Rescue = ""
 	if ending.Loss = keep.LossesOf(last).String(); err != nil {
-		ending.Loss = "recent writes may be lost, for the relay does not say what was left to store"
+		ending.Loss = lastAtRisk(folder.mount(of.Path))
 	}
 	return ending
 }

@@ -1,6 +1,7 @@
 package inplugin
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"slices"
@@ -69,18 +70,17 @@ func (h *Holder) standBy(ctx context.Context, d *heldDriver) error {
 		log := h.Log.With("role", "stand-by", "path", m.Path)
 		stopped := func(err error) {
 			if err != nil {
-				log.Error("the callers of a mount wait for its wrapper, with no deadline", "error", err)
+				log.Error("a mount has no relay here, and ends if its wrapper is not back in time", "error", err)
 			}
 		}
-		if core, err := m.startCore(d.folder, keep.CoreConfig{Relay: relay.Config{Log: log}, Notifiers: h.notifiers, Stopped: stopped}); err != nil {
-			stopped(err)
-		} else {
-			cores[m] = core
-		}
+		cores[m], err = m.startCore(d.folder, keep.CoreConfig{Relay: relay.Config{Log: log}, Notifiers: h.notifiers, Stopped: stopped})
+		stopped(err)
 	}
 	defer func() {
 		for _, core := range cores {
-			core.Stop(false)
+			if core != nil {
+				core.Stop(false)
+			}
 		}
 	}()
 	for last := false; !last && len(d.mounts) > 0; {
@@ -101,7 +101,14 @@ func (h *Holder) review(d *heldDriver, cores map[*heldMount]*keep.Core, last boo
 		severed = "its plugin has started without Belay's wrapper"
 	}
 	for m, core := range cores {
-		status := m.status.observe(core)
+		status, severed := m.status, severed
+		if core != nil {
+			status = status.observe(core)
+		}
+		// Only the end of the mount frees the callers that no relay answers.
+		if !status.Relay.GaveUp && m.DownSince.Elapsed() > 2*m.Settings.GiveUp+relay.SavePatience {
+			severed = cmp.Or(severed, "its plugin is away, and Belay's holder cannot use its state")
+		}
 		h.Update(func() {
 			m.status = status
 			h.report(d, m)
@@ -114,7 +121,9 @@ func (h *Holder) review(d *heldDriver, cores map[*heldMount]*keep.Core, last boo
 		if inUse {
 			ending.Severed = severed
 		}
-		core.Stop(false)
+		if core != nil {
+			core.Stop(false)
+		}
 		delete(cores, m)
 		d.folder.forgetMount(m.Path)
 		h.Update(func() {

@@ -3,6 +3,7 @@ package inplugin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -33,6 +34,8 @@ type kept struct {
 	status   Status
 	// stale says that the status is due to be asked for.
 	stale bool
+	// since is when this wrapper got it.
+	since supervise.Instant
 	// run is the latest. mountedBy is the plugin whose daemon has last mounted.
 	run       *run
 	mountedBy *plugin
@@ -40,9 +43,8 @@ type kept struct {
 	shown   bool
 	hidings int
 
-	// endBy is the deadline of an ending, and severed says why there is one that kubelet has not asked for.
-	endBy   supervise.Instant
-	severed string
+	// endBy is the deadline of an ending.
+	endBy supervise.Instant
 	// drained says that the daemon has stored all that it will. It then stays until the plugin has
 	// released the mount, as long as some call is awaited to have it do so.
 	drained, released bool
@@ -53,7 +55,12 @@ type kept struct {
 
 // keep takes over a hand-over, and keeps its mount from now on.
 func (w *Wrapper) keep(h handover) (*kept, error) {
-	k := &kept{Monitor: &w.Monitor, w: w, handover: h, log: w.Log.With("path", h.Path), stale: true}
+	const mostCrashes = 3
+	if h.Crashes >= mostCrashes {
+		h.drop()
+		return nil, errors.New("it has made one relay after another fail")
+	}
+	k := &kept{Monitor: &w.Monitor, w: w, handover: h, log: w.Log.With("path", h.Path), stale: true, since: supervise.Now()}
 	k.progress = keep.Progress{LastExit: h.LastExit, LastPause: h.LastPause, Failures: h.Failures, DownSince: cmp.Or(h.DownSince, supervise.Now())}
 	supervised := make(chan struct{})
 	defer close(supervised)
@@ -66,13 +73,12 @@ func (w *Wrapper) keep(h handover) (*kept, error) {
 			},
 			AtRisk: func([]relay.FileStatus) { k.Update(func() { k.stale = true }) },
 		},
-		Notifiers: w.notifiers, Stopped: func(err error) { k.Update(func() { w.fatal = cmp.Or(w.fatal, err) }) },
+		Notifiers: w.notifiers, Stopped: k.stopped,
 	})
 	if err != nil {
 		h.drop()
 		return nil, err
 	}
-	k.note(h.handoverFacts)
 	k.Update(func() {
 		k.core, w.mounts = core, append(w.mounts, k)
 		k.supervisor = keep.Supervise(keep.Config{
@@ -86,6 +92,16 @@ func (w *Wrapper) keep(h handover) (*kept, error) {
 	go k.live()
 	go k.watch()
 	return k, nil
+}
+
+// stopped has the container restart after a relay's failure, since only the holder can free its callers.
+func (k *kept) stopped(err error) {
+	if err != nil {
+		k.Update(func() {
+			k.Crashes++
+			k.w.fatal = cmp.Or(k.w.fatal, err)
+		})
+	}
 }
 
 func (k *kept) note(facts handoverFacts) {
@@ -173,7 +189,7 @@ func (k *kept) refresh() {
 func (k *kept) isFor(a *activity) bool { return !a.undoes && k.serves(a.Call) }
 
 func (k *kept) serves(call Call) bool {
-	return keep.Within(k.Path, call.Path) || slices.Contains(call.Mounts, k.ID)
+	return keep.Within(k.Path, call.Path) || slices.Contains(call.Mounts, k.ID) || slices.Contains(call.Behind, k.ID)
 }
 
 // users returns the calls in force that the mount serves, but for those that the plugin is undoing.
@@ -187,14 +203,29 @@ func (k *kept) isOfVolume(volume string) bool {
 	return slices.ContainsFunc(k.w.calls, func(call Call) bool { return call.Volume == volume && k.serves(call) })
 }
 
-// concerns says whether a call for a volume may use the mount. Any may use one that lies in a folder of the plugin's own.
+// concerns says whether a call may use the mount. Any may use one that lies in a folder of the
+// plugin's own, and none one that was made for another pod.
 func (k *kept) concerns(call Call) bool {
-	return k.serves(call) || k.isOfVolume(call.Volume) || !k.isOwned() && len(k.users()) > 0
+	owner, owned := k.owner()
+	return k.serves(call) || owner.Stages && owner.Volume == call.Volume || !owned && len(k.users()) > 0
 }
 
-// isOwned says that the mount lies at the path of a call in force, and not in a folder of the plugin's own.
+// owner returns the call in force at whose path the mount lies. There is none for one in a folder of the plugin's own.
+func (k *kept) owner() (call Call, owned bool) {
+	if at := slices.IndexFunc(k.w.calls, func(call Call) bool { return keep.Within(k.Path, call.Path) }); at >= 0 {
+		return k.w.calls[at], true
+	}
+	return Call{}, false
+}
+
 func (k *kept) isOwned() bool {
-	return slices.ContainsFunc(k.w.calls, func(call Call) bool { return keep.Within(k.Path, call.Path) })
+	_, owned := k.owner()
+	return owned
+}
+
+// saves says that its daemon may take long to exit.
+func (k *kept) saves() bool {
+	return k.run != nil && k.run.taken && !k.run.over && !k.run.daemon.mounted.QuickExit
 }
 
 // steady says that the plugin finds the mount as kubelet's calls have left it.

@@ -1,6 +1,7 @@
 package inplugin
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -10,23 +11,28 @@ import (
 	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/keep/launch"
 	"github.com/belay-storage/belay/internal/keep/supervise"
-	"github.com/belay-storage/belay/internal/linux/mount"
 )
 
-// orphanPatience is how long a mount that no call leads to may wait for a daemon.
-const orphanPatience = 2 * supervise.HungAfter
+const (
+	// orphanPatience is how long a mount that no call leads to may wait for a daemon.
+	orphanPatience = 2 * supervise.HungAfter
+	// uploadsPatience is how long an ending waits for a write cache. Some drivers wait that long by themselves.
+	uploadsPatience = time.Hour
+)
 
 // end has the daemon store what it holds. It runs under the monitor.
 func (k *kept) end() {
-	if k.Ending = true; k.endBy == 0 {
-		k.endBy = supervise.After(keep.DefaultUnmountTimeout)
+	patience := keep.DefaultUnmountTimeout
+	if k.Queue.Linger() != 0 {
+		patience = uploadsPatience
 	}
+	k.Ending, k.endBy = true, cmp.Or(k.endBy, supervise.After(patience))
 }
 
 // sever is end for a mount that may be in use.
 func (k *kept) sever(reason string) {
 	if !k.Ending {
-		k.severed = reason
+		k.Severed = reason
 	}
 	k.end()
 }
@@ -41,7 +47,9 @@ func (k *kept) orphaned() bool {
 func (k *kept) live() {
 	ctx := context.Background()
 	leaving := func() bool {
-		return k.w.retiring || k.w.fatal != nil || k.w.stopping && k.w.plugin.hasExited() && k.severed == ""
+		// One that exits at once serves on for as long as another is saving.
+		due := k.w.retiring && (k.saves() || k.w.find((*kept).saves) == nil)
+		return due || k.w.fatal != nil || k.w.stopping && k.w.plugin.hasExited() && k.Severed == ""
 	}
 	var failed, ending bool
 	k.Await(ctx, func() bool {
@@ -89,7 +97,7 @@ func (k *kept) drain(interrupted func() bool) bool {
 	}
 	var rescue string
 	k.Update(func() { k.drained, rescue = true, k.w.folder.rescued(k.handoverFacts, drained.Losses.Rescue) })
-	k.Await(ctx, func() bool { return k.released || k.awaited == 0 })
+	k.Await(ctx, func() bool { return k.released || k.awaited == 0 || k.w.retiring })
 	drained.Losses.Rescue = "" // Only the holder knows where that is on the node.
 	ending := Ending{Loss: drained.Problems(), Unchecked: drained.Unchecked, Rescue: rescue}
 	if k.supervisor.Finish(launch.Dismiss, func() {}).Busy {
@@ -99,7 +107,7 @@ func (k *kept) drain(interrupted func() bool) bool {
 	return true
 }
 
-// finish lets go of a mount whose daemon is gone. Wherever it is still mounted it is dead, as it would be without Belay.
+// finish lets go of a mount whose daemon is gone.
 func (k *kept) finish(ending Ending, tidy bool) {
 	k.core.Stop(tidy)
 	k.core.AtRisk.Flush()
@@ -107,13 +115,16 @@ func (k *kept) finish(ending Ending, tidy bool) {
 	if p := supervise.View(k.Monitor, func() *plugin { return w.plugin }); p != nil {
 		_ = p.view.hide(func(m *mountinfo.Info) bool { return m.Source == emptySource && m.Mountpoint == k.Path }) // The next plugin has none.
 	}
-	if supervise.View(k.Monitor, func() bool { return k.mountedBy == nil }) {
-		k.unmountUnused()
+	// Left dead, it would fail kubelet's next try. But a pod that may still use it must not get the bare folder.
+	if supervise.View(k.Monitor, func() bool { return k.Severed == "" }) {
+		if err := w.unmountOutside(k.Path); err != nil {
+			k.log.Warn("a dead mount stays", "error", err)
+		}
 	}
 	w.folder.forgetMount(k.Path)
 	var last handover
 	k.Update(func() {
-		if ending.Severed = k.severed; ending != (Ending{}) {
+		if ending.Severed = k.Severed; ending != (Ending{}) {
 			ending.Name, ending.Path = k.Name, k.Path
 			w.endings = append(w.endings, ending)
 		}
@@ -124,16 +135,5 @@ func (k *kept) finish(ending Ending, tidy bool) {
 		k.log.Error("the mount has ended, and not everything is stored", "reason", ending.Loss)
 	} else {
 		k.log.Info("the mount has ended")
-	}
-}
-
-// unmountUnused is for a mount of the last wrapper whose call never returned. Left dead, it could fail kubelet's next try.
-func (k *kept) unmountUnused() {
-	if supervise.View(k.Monitor, func() bool { return len(k.users()) > 0 }) {
-		return
-	}
-	outside, _ := visibleAt(k.Path) // Then it stays.
-	if len(outside) > 0 && mount.DeviceOf(outside[0]) == k.Device {
-		_ = mount.Unmount(k.Path)
 	}
 }

@@ -29,6 +29,8 @@ type Call struct {
 	Request []byte `json:"request"`
 	// Mounts has the IDs of the kept mounts that it has put at its path or below.
 	Mounts []string `json:"mounts,omitempty"`
+	// Behind has those in a folder of the plugin's own that a Stage has made, or that a Publish of its volume has bound.
+	Behind []string `json:"behind,omitempty"`
 	// Unkept says that it has put a FUSE mount there which is not kept.
 	Unkept bool `json:"unkept,omitempty"`
 }

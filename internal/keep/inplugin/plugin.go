@@ -6,7 +6,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
@@ -56,7 +55,7 @@ func (w *Wrapper) startPlugin() (*plugin, error) {
 		Reaper: w.reaper, Processes: func() []proc.Process { return w.reaper.Descendants(ofPlugin) },
 		Find:    func(target launch.Target) launch.Point { return point{w, p, target} },
 		Refused: func(err error) { w.Log.Warn("refused a mount", "reason", err) },
-		Bind:    func(call launch.BindCall) error { return w.interpose(p, call) },
+		Plugin:  pluginCalls{w, p},
 	}, proc.Spec{Path: path, Args: w.Command, Env: os.Environ(), Files: []int{unix.Stdin, unix.Stdout, unix.Stderr}}, p.view.space.Enter)
 	if err != nil {
 		p.view.close()
@@ -110,33 +109,6 @@ func (p *plugin) closeSocket() {
 	}
 	link.CloseAll(p.socketDir)
 	p.listener, p.socketDir = nil, -1
-}
-
-// interpose gives the plugin's socket another path than it has asked for, and puts the proxy at that.
-// So no call can pass the proxy by, and nothing that names the socket has to change.
-func (w *Wrapper) interpose(p *plugin, call launch.BindCall) error {
-	if filepath.Base(call.Path) != w.Socket {
-		return launch.ErrLeftToKernel
-	}
-	dir, err := unix.Open(filepath.Dir(call.Path), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	var listener net.Listener
-	if err = link.Bind(call.Socket, w.PluginSocket()); err == nil {
-		listener, err = link.ListenAs("unix", call.Path, call.Mode)
-	}
-	if err != nil {
-		link.CloseAll(dir)
-		w.Log.Error("cannot put the proxy at the plugin's socket", "error", err)
-		return err
-	}
-	w.Update(func() {
-		p.closeSocket()
-		p.listener, p.socketDir, p.server = listener, dir, call.PID
-	})
-	go w.proxy.Serve(listener)
-	return nil
 }
 
 // RunHook becomes one of the container's lifecycle hooks, in a namespace without FUSE mounts. Some

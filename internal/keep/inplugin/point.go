@@ -41,6 +41,7 @@ func (p point) begin(call launch.MountCall) (*kept, error) {
 		return nil, errNoHolder
 	}
 	facts := handoverFacts{Path: p.target.Canonical, Options: call.Options, Settings: p.Settings}
+	facts.Standing = supervise.View(&p.Monitor, func() bool { return len(p.underWay) == 0 })
 	answer, fds, err := ask(p.StateDir.holderSocket(), message{Subject: subjectMount, Driver: p.Driver, Handover: facts})
 	if err != nil {
 		return nil, err
@@ -49,7 +50,13 @@ func (p point) begin(call launch.MountCall) (*kept, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p.keep(made)
+	k, err := p.keep(made)
+	if err == nil {
+		// A mount that reached the node first would be left dead by a kill now.
+		p.awaitNoted(p.by.calls)
+		k.note(made.handoverFacts)
+	}
+	return k, err
 }
 
 var errNoHolder = errors.New("no holder of Belay's runs on this node")
@@ -65,10 +72,10 @@ func (p point) Unmount(flags int) error {
 	p.Update(func() {
 		asked = slices.ContainsFunc(p.underWay, func(a *activity) bool { return a.undoes && keep.Within(path, a.Path) })
 		switch own := p.find(func(k *kept) bool { return k.Path == path }); {
-		case own == nil || p.retiring:
+		case own == nil:
 		case own.Ending:
 			own.released = own.drained
-		case own != k:
+		case own != k || p.retiring:
 		case own.Established && len(own.users()) == 0 && !slices.ContainsFunc(p.underWay, own.isFor):
 			own.end()
 			own.shown, own.released = false, true

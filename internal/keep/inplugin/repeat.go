@@ -111,7 +111,7 @@ func (w *Wrapper) remind(p *plugin, id string) {
 }
 
 // repeat sends some of a volume's calls again. The caller has the volume's lock, and wanted runs under the monitor.
-func (w *Wrapper) repeat(ctx context.Context, p *plugin, id string, wanted func(Call) bool) error {
+func (w *Wrapper) repeat(ctx context.Context, p *plugin, id string, wanted func(Call) bool) (failures error) {
 	calls := supervise.View(&w.Monitor, func() []Call {
 		return slices.DeleteFunc(slices.Clone(w.calls), func(call Call) bool { return call.Volume != id || !wanted(call) })
 	})
@@ -121,9 +121,10 @@ func (w *Wrapper) repeat(ctx context.Context, p *plugin, id string, wanted func(
 			w.Update(func() { w.forget(call.Path) })
 			continue
 		}
-		if _, err := w.make(ctx, p, call, func(ctx context.Context) error { return w.proxy.Repeat(ctx, call) }); err != nil {
-			return err
+		_, err := w.make(ctx, p, call, func(ctx context.Context) error { return w.proxy.Repeat(ctx, call) })
+		if failures = errors.Join(failures, err); err != nil && call.Stages {
+			break
 		}
 	}
-	return nil
+	return failures
 }

@@ -67,10 +67,13 @@ func (r *run) take(call launch.MountCall) (taken bool, err error) {
 	})
 	r.tell(launch.Notice{Mounted: &daemon.mounted})
 	var ending bool
-	var aside fusemount.Aside
+	var own handover
+	defer own.drop()
 	if !r.Await(r.told, func() bool {
-		ending, aside = r.Ending, fusemount.Aside(r.fds[handoverAside])
-		return r.progress.Attached > r.attached
+		if ending = r.Ending; r.progress.Attached > r.attached && !r.gone {
+			own, err = r.duplicate()
+		}
+		return own.fds != nil
 	}) {
 		return true, errors.New("the mount at " + r.Path + " has refused this daemon")
 	}
@@ -80,7 +83,7 @@ func (r *run) take(call launch.MountCall) (taken bool, err error) {
 	if ending { // The mount refuses calls by now.
 		err = r.by.view.showEmpty(r.Path, r.Options)
 	} else {
-		err = r.by.view.show(r.Path, aside)
+		err = r.by.view.show(r.Path, fusemount.Aside(own.fds[handoverAside]))
 	}
 	if err != nil {
 		return true, err

@@ -37,13 +37,25 @@ func (w *Wrapper) Undo(ctx context.Context, id, path string, send func(context.C
 		return err
 	}
 	for _, k := range ending {
-		if !w.Await(ctx, func() bool { return k.drained || k.gone || k.retired }) {
-			return refuse("the volume is unmounted, and its daemon is still storing what it holds: %s", supervise.View(&w.Monitor, func() string { return k.status.Unfinished }))
+		var stored bool
+		var unfinished string
+		if w.Await(ctx, func() bool {
+			stored, unfinished = k.drained || k.gone, k.status.Unfinished
+			return stored || k.retired
+		}); !stored {
+			return refuse("the volume is unmounted, and its daemon is still storing what it holds: %s", unfinished)
 		}
 	}
 	if err := w.undo(ctx, call, ending, send); err != nil {
 		return err
 	}
+	w.Update(func() {
+		for _, k := range ending {
+			if !k.released && !keep.Within(k.Path, path) && w.plugin != nil {
+				w.restart = cmp.Or(w.restart, "it has not unmounted "+k.Path+", and may take that for mounted still")
+			}
+		}
+	})
 	release()
 	// The plugin may have unmounted a folder of its own meanwhile.
 	ended := func() bool {
@@ -56,10 +68,12 @@ func (w *Wrapper) Undo(ctx context.Context, id, path string, send func(context.C
 	return nil
 }
 
-// beginEndings takes the kept mounts that were made at a call's path off the node, and returns them.
+// beginEndings takes the kept mounts that a call has made off the node, and returns them.
 func (w *Wrapper) beginEndings(ctx context.Context, call Call) ([]*kept, error) {
-	own := func(k *kept) bool { return keep.Within(k.Path, call.Path) }
-	ending := w.all(own)
+	ending := w.all(func(k *kept) bool {
+		users := k.users()
+		return keep.Within(k.Path, call.Path) || !k.Standing && len(users) == 1 && users[0].Path == call.Path && users[0].Stages
+	})
 	for _, k := range ending {
 		if err := k.checkUnused(call.Path); err != nil {
 			return nil, err
@@ -89,8 +103,9 @@ func (k *kept) checkUnused(but string) error {
 	if err != nil {
 		return refuse("%w", err)
 	}
+	users := supervise.View(k.Monitor, k.users)
 	for _, m := range outside {
-		if mount.DeviceOf(m) == k.Device && !keep.Within(m.Mountpoint, but) {
+		if mount.DeviceOf(m) == k.Device && slices.ContainsFunc(users, func(call Call) bool { return call.Path != but && keep.Within(m.Mountpoint, call.Path) }) {
 			return refuse("the volume is still mounted at %s", m.Mountpoint)
 		}
 	}
@@ -117,8 +132,8 @@ func (w *Wrapper) undo(ctx context.Context, call Call, ending []*kept, send func
 		return refuse("%w", err)
 	}
 	defer unlock()
-	p := supervise.View(&w.Monitor, func() *plugin { return w.plugin })
-	if p == nil {
+	var p *plugin
+	if supervise.View(&w.Monitor, func() bool { p = w.plugin; return p == nil || w.retiring }) {
 		return refuse("%w", errPluginGone)
 	}
 	defer w.begin(call, true)()
@@ -149,12 +164,16 @@ func (w *Wrapper) prepareUndo(p *plugin, path string, ending []*kept) error {
 	if err != nil {
 		return err
 	}
-	empty := map[string]*kept{}
+	inside, err := p.view.at(path)
+	if err != nil {
+		return err
+	}
+	empty, seen := map[string]*kept{}, byPath(inside)
 	for _, k := range ending {
 		empty[k.Path] = k
 	}
 	for _, m := range outside {
-		if k := w.onDevice(mount.DeviceOf(m)); k != nil && !supervise.View(&w.Monitor, k.steady) {
+		if k := w.onDevice(mount.DeviceOf(m)); k != nil && (!alike(m, seen[m.Mountpoint]) || !supervise.View(&w.Monitor, k.steady)) {
 			empty[m.Mountpoint] = k
 		}
 	}

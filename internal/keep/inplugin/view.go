@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -144,6 +145,21 @@ func (v *view) at(path string) (found []*mountinfo.Info, err error) {
 	return found, err
 }
 
+// isEmptyFolder is for a path inside that has no mount. A pod would write to the node's disk there.
+func (v *view) isEmptyFolder(path string) bool {
+	return v.inside(func() error {
+		folder, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+		if err != nil {
+			return err
+		}
+		defer folder.Close()
+		if _, err := folder.Readdirnames(1); !errors.Is(err, io.EOF) {
+			return unix.ENOTEMPTY
+		}
+		return nil
+	}) == nil
+}
+
 // visibleAt is that for the calling thread's namespace.
 func visibleAt(path string) (found []*mountinfo.Info, err error) {
 	table, err := mount.Infos(nil)
@@ -218,8 +234,9 @@ func byPath(mounts []*mountinfo.Info) map[string]*mountinfo.Info {
 	return index
 }
 
-func alike(inside, outside *mountinfo.Info) bool {
-	return outside != nil && mount.DeviceOf(inside) == mount.DeviceOf(outside) && inside.Root == outside.Root
+// alike says that two mounts show the same folder. The other may be nil.
+func alike(one, other *mountinfo.Info) bool {
+	return other != nil && mount.DeviceOf(one) == mount.DeviceOf(other) && one.Root == other.Root
 }
 
 // isForNode says whether a mount lies in a folder that the container shares with the node, and would cover no kept mount there.

@@ -102,8 +102,8 @@ func (w *Wrapper) PluginSocket() string { return w.folder.path("plugin.sock") }
 // Run returns the plugin's exit once that ends the container, or nil after the end of ctx.
 func (w *Wrapper) Run(ctx context.Context, proxy Proxy) (*proc.Exit, error) {
 	w.proxy = proxy
-	if err := w.takeOver(ctx); err != nil || ctx.Err() != nil {
-		return nil, err
+	if w.takeOver(ctx); ctx.Err() != nil {
+		return nil, ctx.Err()
 	}
 	listener, err := link.Listen(w.folder.wrapperSocket(), 0o600)
 	if err != nil {
@@ -144,21 +144,21 @@ const (
 
 // replace ends every daemon as at an unmount, and then the plugin.
 func (w *Wrapper) replace(p *plugin) {
-	var runs []*run
 	w.Update(func() {
 		w.Log.Warn("restarting the plugin", "reason", w.restart)
 		w.plugin = nil
-		for _, k := range w.mounts {
-			if k.run != nil {
-				runs = append(runs, k.run)
-			}
-		}
 	})
 	p.stopCalls()
-	for _, r := range runs {
-		r.giveWay()
+	// Those that exit at once serve on for as long as another is saving.
+	for _, due := range []func(*kept) bool{(*kept).saves, func(k *kept) bool { return k.run != nil }} {
+		var runs []*run
+		for _, k := range w.all(due) {
+			r := supervise.View(&w.Monitor, func() *run { return k.run })
+			runs = append(runs, r)
+			r.giveWay()
+		}
+		w.Await(context.Background(), func() bool { return !slices.ContainsFunc(runs, func(r *run) bool { return !r.over }) })
 	}
-	w.Await(context.Background(), func() bool { return !slices.ContainsFunc(runs, func(r *run) bool { return !r.over }) })
 	w.endPlugin(p)
 }
 

@@ -34,14 +34,15 @@ type holderLink struct {
 	leaving bool
 }
 
-// takeOver returns once this wrapper has the driver's lock, and any mounts of the last.
-func (w *Wrapper) takeOver(ctx context.Context) error {
+// takeOver returns once this wrapper has the driver's lock, and any mounts of the last, or ctx has ended.
+func (w *Wrapper) takeOver(ctx context.Context) {
 	w.holder.awaySince = supervise.Now()
 	for told := false; ; told = true {
 		c, given, err := w.greet(ctx)
 		if err == nil || nobodyListens(err) {
 			if _, err = keep.TryLock(w.folder.lock()); err == nil {
-				return w.adopt(c, given)
+				w.adopt(c, given)
+				return
 			}
 		}
 		if given.drop(); c.Conn != nil {
@@ -51,7 +52,7 @@ func (w *Wrapper) takeOver(ctx context.Context) error {
 			w.Log.Info("waiting for the last wrapper to exit, and for the holder to hand its mounts over", "reason", err)
 		}
 		if !supervise.Sleep(ctx, redialEvery) {
-			return nil
+			return
 		}
 	}
 }
@@ -97,7 +98,7 @@ func (w *Wrapper) greet(ctx context.Context) (conn, welcome, error) {
 }
 
 // adopt takes the mounts of the last wrapper. Without a holder c is the zero value, and there are none.
-func (w *Wrapper) adopt(c conn, given welcome) error {
+func (w *Wrapper) adopt(c conn, given welcome) {
 	w.calls = given.calls
 	w.endings = w.folder.deaths(func(path string) bool {
 		return slices.ContainsFunc(given.mounts, func(h handover) bool { return h.Path == path })
@@ -107,13 +108,17 @@ func (w *Wrapper) adopt(c conn, given welcome) error {
 	}
 	w.Update(func() { w.connect(c, &given) })
 	for _, h := range given.mounts {
+		// One mount must not keep the driver from all its others.
 		if _, err := w.keep(h); err != nil {
-			return err
+			ending := abandon(nil, w.folder, h.handoverFacts)
+			ending.Severed = "its state cannot be used (" + err.Error() + ")"
+			w.Log.Error("a mount has ended", "path", h.Path, "reason", ending.Severed, "loss", ending.Loss)
+			w.folder.forgetMount(h.Path)
+			w.Update(func() { w.endings = append(w.endings, ending) })
 		}
 	}
 	w.Log.Info("started", "driver", w.Driver, "holder", c.Conn != nil, "mounts", len(given.mounts))
 	go w.followHolder(c)
-	return nil
 }
 
 // connect runs under the monitor.

@@ -10,12 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// filter returns the seccomp program. It reports mount(2), umount2(2) and, if asked, bind(2). It refuses calls that the
+// filter returns the seccomp program. It reports mount(2), umount2(2) and, for a plugin, bind(2)
+// and the removal of folders. It refuses calls that the
 // FUSE libraries can do without: fsopen(2) would mount past the trap, and splicing loses the bounds
 // of messages on a socket. A library gives that up if it cannot have a larger pipe, or at EINVAL.
-func filter(arch uint32, binds bool) []unix.SockFilter {
+func filter(arch uint32, plugin bool) []unix.SockFilter {
 	// Offsets into struct seccomp_data. Both architectures are little-endian.
-	const numberAt, archAt, secondArgumentAt = 0, 4, 24
+	const numberAt, archAt, secondArgumentAt, thirdArgumentAt = 0, 4, 24, 32
 	load := func(offset uint32) unix.SockFilter {
 		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
 	}
@@ -25,13 +26,8 @@ func filter(arch uint32, binds bool) []unix.SockFilter {
 	answer := func(action uint32) unix.SockFilter {
 		return unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: action}
 	}
-	onBind := uint32(unix.SECCOMP_RET_ALLOW)
-	if binds {
-		onBind = unix.SECCOMP_RET_USER_NOTIF
-	}
 	native := []unix.SockFilter{
 		load(numberAt),
-		skipUnless(unix.SYS_BIND, 1), answer(onBind),
 		skipUnless(unix.SYS_MOUNT, 1), answer(unix.SECCOMP_RET_USER_NOTIF),
 		skipUnless(unix.SYS_UMOUNT2, 1), answer(unix.SECCOMP_RET_USER_NOTIF),
 		skipUnless(unix.SYS_FSOPEN, 1), answer(unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)),
@@ -41,9 +37,19 @@ func filter(arch uint32, binds bool) []unix.SockFilter {
 		load(secondArgumentAt),
 		skipUnless(unix.F_SETPIPE_SZ, 1), answer(unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)),
 	}
+	if plugin {
+		native = append(native, load(numberAt), skipUnless(unix.SYS_BIND, 1), answer(unix.SECCOMP_RET_USER_NOTIF))
+		if arch == unix.AUDIT_ARCH_X86_64 {
+			native = append(native, skipUnless(rmdirOnAMD64, 1), answer(unix.SECCOMP_RET_USER_NOTIF))
+		}
+		native = append(native, skipUnless(unix.SYS_UNLINKAT, 3), load(thirdArgumentAt), skipUnless(unix.AT_REMOVEDIR, 1), answer(unix.SECCOMP_RET_USER_NOTIF))
+	}
 	program := append([]unix.SockFilter{load(archAt), skipUnless(arch, uint8(len(native)))}, native...)
 	return append(program, answer(unix.SECCOMP_RET_ALLOW))
 }
+
+// rmdirOnAMD64 is a call that later architectures lack.
+const rmdirOnAMD64 = 84
 
 func auditArch() (uint32, error) {
 	switch runtime.GOARCH {
@@ -56,12 +62,12 @@ func auditArch() (uint32, error) {
 }
 
 // installFilter filters the calling thread and returns the listener for its reports.
-func installFilter(binds bool) (*os.File, error) {
+func installFilter(plugin bool) (*os.File, error) {
 	arch, err := auditArch()
 	if err != nil {
 		return nil, err
 	}
-	code := filter(arch, binds)
+	code := filter(arch, plugin)
 	program := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
 	// SPEC_ALLOW keeps older kernels from slowing the daemon as they would a sandbox.
 	flags := uintptr(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW |

@@ -53,8 +53,8 @@ type TrapConfig struct {
 	Elsewhere func(Target) error
 	// Socket, if set, is where stand-ins ask if they may not call mount(2).
 	Socket string
-	// Bind, if set, answers each bind(2) of a Unix socket to a path, as a Point would.
-	Bind func(BindCall) error
+	// Plugin is nil for a mere daemon.
+	Plugin PluginCalls
 }
 
 // Trap answers the mount calls of a program and of all that it starts, for any number of points.
@@ -78,7 +78,7 @@ func StartTrapped(config TrapConfig, spec proc.Spec, enter func() error) (trap *
 	}
 	err = proc.OnSpareThread(func() (err error) {
 		if err = enter(); err == nil {
-			t.listener, err = installFilter(config.Bind != nil)
+			t.listener, err = installFilter(config.Plugin != nil)
 		}
 		if err == nil {
 			child, err = config.Reaper.Start(spec)
@@ -173,13 +173,18 @@ func (c stoppedCall) replace(theirs descriptor, socket int) error {
 
 func (t *Trap) answer(call stoppedCall) {
 	switch call.number {
+	case unix.SYS_MOUNT:
+		t.answerMount(call)
 	case unix.SYS_UMOUNT2:
 		t.unmount(call)
-		return
 	case unix.SYS_BIND:
 		call.conclude(t.bind(call))
-		return
+	default:
+		call.conclude(t.removeFolder(call))
 	}
+}
+
+func (t *Trap) answerMount(call stoppedCall) {
 	err := t.mount(call)
 	if errors.Is(err, ErrLeftToKernel) {
 		call.leaveToKernel()
