@@ -32,7 +32,7 @@ func FindPlugins(sets []*appsv1.DaemonSet) (plugins Plugins) {
 		p := Plugin{DaemonSet: set, Wrapped: wrap.Runs(&template.Spec)}
 		if !p.Wrapped {
 			_, p.Refusal = wrap.Find(template, set.Name, "")
-			if refusal, ok := errors.AsType[*wrap.Refusal](p.Refusal); ok && refusal.NotAPlugin {
+			if refusal, ok := errors.AsType[*wrap.RefusalError](p.Refusal); ok && refusal.NotAPlugin {
 				continue
 			}
 			p.Wrapped = p.Refusal == nil && p.Labelled()

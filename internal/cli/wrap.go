@@ -81,7 +81,7 @@ func wrapFiles(cmd *cobra.Command, subject *wrapSubject, options wrap.Options) e
 	wrapped := 0
 	out, err := subject.rewrite(cmd, func(set *appsv1.DaemonSet) (*appsv1.DaemonSet, error) {
 		template, plugin, err := wrap.Wrap(&set.Spec.Template, set.Name, options)
-		if refusal, is := errors.AsType[*wrap.Refusal](err); is {
+		if refusal, is := errors.AsType[*wrap.RefusalError](err); is {
 			if line := fmt.Sprintf("daemonset/%s cannot be wrapped: %s", set.Name, refusal.Why); refusal.NotAPlugin {
 				others = append(others, line)
 			} else {

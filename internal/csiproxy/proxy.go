@@ -100,7 +100,7 @@ func (p *Proxy) handle(_ any, kubelet grpc.ServerStream) error {
 			err = send(ctx)
 		}
 	}
-	if _, ours := errors.AsType[inplugin.Refusal](err); ours {
+	if _, ours := errors.AsType[inplugin.RefusedError](err); ours {
 		return status.Error(codes.Unavailable, err.Error())
 	} else if err != nil {
 		return err

@@ -13,7 +13,7 @@ const (
 	Off = "false"
 )
 
-// StrategyAnnotation, on a DaemonSet, has its update strategy while its pods are replaced node by node.
+// StrategyAnnotation is on a DaemonSet, and has its update strategy while its pods are replaced node by node.
 const StrategyAnnotation = "belay.dev/update-strategy"
 
 // FieldManager is the name under which the command writes to a DaemonSet.

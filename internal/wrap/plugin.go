@@ -25,18 +25,18 @@ type Plugin struct {
 	SystemdForGeeseFS bool
 }
 
-// Find returns the plugin of a template that is not wrapped, or a *Refusal. A chosen container is taken
+// Find returns the plugin of a template that is not wrapped, or a *RefusalError. A chosen container is taken
 // for the plugin, and for the place of its daemons, where the manifest leaves a doubt.
 func Find(template *corev1.PodTemplateSpec, owner, chosen string) (Plugin, error) {
 	p := readPod(template)
 	if chosen != "" && containerNamed(template.Spec.Containers, chosen) == nil {
-		return Plugin{}, &Refusal{Why: "it has no container " + chosen, NotAPlugin: true}
+		return Plugin{}, &RefusalError{Why: "it has no container " + chosen, NotAPlugin: true}
 	}
 	if err := p.refuseOwn(); err != nil {
 		return Plugin{}, err
 	}
 	if len(p.containers) == 0 || (chosen == "" && !p.servesCSI()) {
-		return Plugin{}, &Refusal{NotAPlugin: true, Why: "it is not a CSI node plugin: it has no CSI socket in kubelet's folder, and does not register with kubelet"}
+		return Plugin{}, &RefusalError{NotAPlugin: true, Why: "it is not a CSI node plugin: it has no CSI socket in kubelet's folder, and does not register with kubelet"}
 	}
 	candidates := p.candidates(chosen)
 	plugin := p.describe(candidates[0], owner)

@@ -96,7 +96,7 @@ func TestWhatAWrapCannotHelpIsRefused(t *testing.T) {
 			pluginOf(pod).Env = nil
 		}
 		_, _, err := Wrap(pod, "x", Options{})
-		if refusal, is := errors.AsType[*Refusal](err); !is || !strings.Contains(refusal.Why, c.why) || refusal.NotAPlugin != (c.why == "") {
+		if refusal, is := errors.AsType[*RefusalError](err); !is || !strings.Contains(refusal.Why, c.why) || refusal.NotAPlugin != (c.why == "") {
 			t.Errorf("%q: %v", c.changes, err)
 		}
 		wrapped, _, err := Wrap(pod, "x", Options{Container: "plugin"})

@@ -11,7 +11,7 @@ import (
 	"github.com/belay-storage/belay/internal/volume"
 )
 
-// RecordAnnotation, on a wrapped template, has the wrap's settings and the values that it replaced.
+// RecordAnnotation is on a wrapped template, and has the wrap's settings and the values that it replaced.
 const RecordAnnotation = "belay.dev/wrapped"
 
 const recordVersion = 1

@@ -71,7 +71,7 @@ type Options struct {
 	Replaces *corev1.PodTemplateSpec
 }
 
-// Wrap returns the template with its plugin wrapped, or a *Refusal. The owner is the DaemonSet's name.
+// Wrap returns the template with its plugin wrapped, or a *RefusalError. The owner is the DaemonSet's name.
 func Wrap(template *corev1.PodTemplateSpec, owner string, o Options) (*corev1.PodTemplateSpec, Plugin, error) {
 	earlier, err := earlierWrap(template, o.Replaces)
 	if err != nil {
@@ -281,13 +281,15 @@ func containerNamed(containers []corev1.Container, name string) *corev1.Containe
 	return nil
 }
 
-// Refusal says why a template was left as it is.
-type Refusal struct {
+// RefusalError says why a template was left as it is.
+type RefusalError struct {
 	Why string
 	// NotAPlugin is set if nothing suggests that the pod is a CSI node plugin at all.
 	NotAPlugin bool
 }
 
-func (r *Refusal) Error() string { return r.Why }
+func (r *RefusalError) Error() string { return r.Why }
 
-func refuse(format string, args ...any) error { return &Refusal{Why: fmt.Sprintf(format, args...)} }
+func refuse(format string, args ...any) error {
+	return &RefusalError{Why: fmt.Sprintf(format, args...)}
+}

@@ -40,7 +40,7 @@ const (
 type Place string
 
 const (
-	// AtStage, the default, mounts on the staging path and binds from there at Publish, as k8s-csi-s3 does.
+	// AtStage is the default. It mounts on the staging path and binds from there at Publish, as k8s-csi-s3 does.
 	AtStage Place = "stage"
 	// InSubfolder mounts on a folder in the staging path, as ceph-csi does.
 	InSubfolder Place = "subfolder"

@@ -25,12 +25,14 @@ type activity struct {
 	began  supervise.Instant
 }
 
-// Refusal is an error of the wrapper's own. Kubelet should try again.
-type Refusal struct{ error }
+// RefusedError is an error of the wrapper's own. Kubelet should try again.
+type RefusedError struct{ error }
 
-func (r Refusal) Unwrap() error { return r.error }
+func (r RefusedError) Unwrap() error { return r.error }
 
-func refuse(format string, args ...any) error { return Refusal{fmt.Errorf("belay: "+format, args...)} }
+func refuse(format string, args ...any) error {
+	return RefusedError{fmt.Errorf("belay: "+format, args...)}
+}
 
 func (w *Wrapper) begin(call Call, undoes bool) (end func()) {
 	a := &activity{Call: call, undoes: undoes, began: supervise.Now()}
@@ -87,17 +89,12 @@ func (w *Wrapper) Do(ctx context.Context, call Call, send func(context.Context) 
 }
 
 // AwaitSteady returns once the plugin finds a volume as kubelet's calls have left it.
-func (w *Wrapper) AwaitSteady(ctx context.Context, call Call) error {
-	_, err := w.awaitSteady(ctx, call)
-	return err
-}
-
-func (w *Wrapper) awaitSteady(ctx context.Context, call Call) (p *plugin, err error) {
+func (w *Wrapper) AwaitSteady(ctx context.Context, call Call) (err error) {
 	w.Await(ctx, func() bool {
-		p, err = w.steadyFor(call)
+		_, err = w.steadyFor(call)
 		return err == nil || w.stopping
 	})
-	return p, err
+	return err
 }
 
 // steadyFor says why a call must wait. The plugin would take a hidden mount's bare folder for the volume.
@@ -115,7 +112,7 @@ func (w *Wrapper) steadyFor(call Call) (*plugin, error) {
 
 func (w *Wrapper) lockSteady(ctx context.Context, call Call) (p *plugin, unlock func(), err error) {
 	for {
-		if _, err = w.awaitSteady(ctx, call); err != nil {
+		if err = w.AwaitSteady(ctx, call); err != nil {
 			return nil, nil, err
 		}
 		if unlock, err = w.volumes.Lock(ctx, volume.ID(call.Volume)); err != nil {

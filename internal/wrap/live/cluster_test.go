@@ -166,9 +166,9 @@ func (c *cluster) start(set *appsv1.DaemonSet, node string) *corev1.Pod {
 }
 
 // addUser adds a pod in the namespace shop with a claim of its name.
-func (c *cluster) addUser(name, node, driver string, attributes map[string]string) {
+func (c *cluster) addUser(name, node, driver string) {
 	c.addPod(name, node, corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}})
-	c.addVolume(name, driver, attributes)
+	c.addVolume(name, driver, nil)
 }
 
 func (c *cluster) addVolume(claim, driver string, attributes map[string]string) {

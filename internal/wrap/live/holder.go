@@ -22,7 +22,7 @@ const (
 	holderContainer = "holder"
 	holderVolume    = "state"
 	guardName       = "belay-guard"
-	wrapWebhook     = "wrap.guard.belay.dev"
+	wrapWebhook     = "wrap.guard.belay.dev" //nolint:gosec // A name, and no secret.
 )
 
 // followHolder fills in the options from the holder. It is looked for only in a namespace that an

@@ -21,9 +21,9 @@ func isWrapped(pod *corev1.Pod) bool { return wrap.Runs(&pod.Spec) }
 
 func TestWrapAndUnwrapNameEachPodThatTheySever(t *testing.T) {
 	c := newCluster(t)
-	c.addUser("claim", "n1", driverName, nil)
-	c.addUser("elsewhere", "n3", driverName, nil)
-	c.addUser("other-driver", "n1", "other", nil)
+	c.addUser("claim", "n1", driverName)
+	c.addUser("elsewhere", "n3", driverName)
+	c.addUser("other-driver", "n1", "other")
 	c.addPod("inline", "n2", corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{Driver: driverName}})
 	c.addPod("ephemeral", "n2", corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}})
 	c.addVolume("ephemeral-v", driverName, nil)
@@ -51,8 +51,8 @@ func TestWrapAndUnwrapNameEachPodThatTheySever(t *testing.T) {
 
 func TestADriverOfUnknownNameIsTakenForAny(t *testing.T) {
 	c := newCluster(t, driverName, "just-a-folder")
-	c.addUser("its", "n1", driverName, nil)
-	c.addUser("ours", "n1", volume.Driver, nil)
+	c.addUser("its", "n1", driverName)
+	c.addUser("ours", "n1", volume.Driver)
 	c.wantSevered(c.planWrap(wrap.Options{}), "its")
 }
 
@@ -69,7 +69,7 @@ func TestOnDrainReplacesNoPodInUseAndGoesOnAfterAnInterruption(t *testing.T) {
 			c.check(c.planWrap(wrap.Options{}).Run(t.Context()))
 		}
 		c.OnDrain = true
-		c.addUser("db", "n1", driverName, nil)
+		c.addUser("db", "n1", driverName)
 		for range 2 {
 			ctx, interrupt := context.WithCancel(t.Context())
 			c.onSay = func(line string) {
@@ -99,7 +99,7 @@ func TestOnDrainReplacesNoPodInUseAndGoesOnAfterAnInterruption(t *testing.T) {
 func TestOnDrainAlsoWaitsForAPodThatOnlyAnUpgradeWouldReplace(t *testing.T) {
 	c := newCluster(t)
 	c.OnDrain = true
-	c.addUser("db", "n1", driverName, nil)
+	c.addUser("db", "n1", driverName)
 	interrupted := func(plan *Plan) {
 		ctx, interrupt := context.WithCancel(t.Context())
 		defer interrupt()
@@ -136,7 +136,7 @@ func TestTheOriginalIsPutBackIfTheFirstPodCannotStart(t *testing.T) {
 	for _, onDrain := range []bool{false, true} {
 		for _, why := range []string{"no runtime", "exceeded quota"} {
 			c := newCluster(t)
-			c.addUser("db", "n2", driverName, nil)
+			c.addUser("db", "n2", driverName)
 			if c.OnDrain = onDrain; why == "no runtime" {
 				c.broken = isWrapped
 			} else {
