@@ -182,3 +182,13 @@ func TestAStageThatFailsAfterItsDaemonHasMountedLeavesNothingDead(t *testing.T) 
 	s.must(errors.Join(s.Stage(), s.Publish(pod), s.work()))
 	s.leave()
 }
+
+func TestAMountInANamespaceOfTheDaemonsOwnIsLeftToIt(t *testing.T) {
+	node := started(t)
+	s := describe(t, node, "volume", harness.Bindfs())
+	inner, copied := t.TempDir(), filepath.Join(s.store.Home, "copied")
+	s.Secrets = map[string]string{"ASIDE": fmt.Sprintf(`bindfs %s %s && cp %[2]s/seed %s && umount %[2]s`, s.store.Dir, inner, copied)}
+	s.Context[plaindriver.KeyCommand] = `unshare --mount sh -c "$ASIDE" && ` + s.Context[plaindriver.KeyCommand]
+	s.must(errors.Join(s.Stage(), s.Publish(pod), s.work()))
+	s.leave()
+}

@@ -53,7 +53,13 @@ func (w *Wrapper) startPlugin() (*plugin, error) {
 	var child proc.Child
 	p.trap, child, err = launch.StartTrapped(launch.TrapConfig{
 		Reaper: w.reaper, Processes: func() []proc.Process { return w.reaper.Descendants(ofPlugin) },
-		Find:    func(target launch.Target) launch.Point { return point{w, p, target} },
+		Find: func(target launch.Target) launch.Point {
+			// A process that has a namespace of its own would not see the mount that it is given.
+			if namespace, _ := os.Readlink(proc.Path(target.Caller, "ns/mnt")); namespace != p.view.name {
+				return nil
+			}
+			return point{w, p, target}
+		},
 		Refused: func(err error) { w.Log.Warn("refused a mount", "reason", err) },
 		Plugin:  pluginCalls{w, p},
 	}, proc.Spec{Path: path, Args: w.Command, Env: os.Environ(), Files: []int{unix.Stdin, unix.Stdout, unix.Stderr}}, p.view.space.Enter)

@@ -2,6 +2,7 @@ package inplugin
 
 import (
 	"net"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -22,7 +23,13 @@ type pluginCalls struct {
 // Bind gives the plugin's socket another path than it has asked for, and puts the proxy at that.
 // So no call can pass the proxy by, and nothing that names the socket has to change.
 func (c pluginCalls) Bind(call launch.BindCall) error {
-	if filepath.Base(call.Path) != c.Socket {
+	// A second socket of that name, in another folder, is for somebody else.
+	elsewhere := func() bool {
+		first, _ := os.Stat(link.Path(supervise.View(&c.Monitor, func() int { return c.by.socketDir })))
+		this, _ := os.Stat(filepath.Dir(call.Path))
+		return first != nil && !os.SameFile(first, this)
+	}
+	if filepath.Base(call.Path) != c.Socket || elsewhere() {
 		return launch.ErrLeftToKernel
 	}
 	dir, err := unix.Open(filepath.Dir(call.Path), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)

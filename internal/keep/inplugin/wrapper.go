@@ -102,7 +102,7 @@ func (w *Wrapper) PluginSocket() string { return w.folder.path("plugin.sock") }
 // Run returns the plugin's exit once that ends the container, or nil after the end of ctx.
 func (w *Wrapper) Run(ctx context.Context, proxy Proxy) (*proc.Exit, error) {
 	w.proxy = proxy
-	if w.takeOver(ctx); ctx.Err() != nil {
+	if !w.takeOver(ctx) {
 		return nil, ctx.Err()
 	}
 	listener, err := link.Listen(w.folder.wrapperSocket(), 0o600)

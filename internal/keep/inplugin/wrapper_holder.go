@@ -34,15 +34,15 @@ type holderLink struct {
 	leaving bool
 }
 
-// takeOver returns once this wrapper has the driver's lock, and any mounts of the last, or ctx has ended.
-func (w *Wrapper) takeOver(ctx context.Context) {
+// takeOver says whether this wrapper came to have the driver's lock, and any mounts of the last, before ctx ended.
+func (w *Wrapper) takeOver(ctx context.Context) bool {
 	w.holder.awaySince = supervise.Now()
 	for told := false; ; told = true {
 		c, given, err := w.greet(ctx)
 		if err == nil || nobodyListens(err) {
 			if _, err = keep.TryLock(w.folder.lock()); err == nil {
 				w.adopt(c, given)
-				return
+				return true
 			}
 		}
 		if given.drop(); c.Conn != nil {
@@ -52,7 +52,7 @@ func (w *Wrapper) takeOver(ctx context.Context) {
 			w.Log.Info("waiting for the last wrapper to exit, and for the holder to hand its mounts over", "reason", err)
 		}
 		if !supervise.Sleep(ctx, redialEvery) {
-			return
+			return false
 		}
 	}
 }

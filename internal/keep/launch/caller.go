@@ -19,6 +19,8 @@ type Target struct {
 	// Path is as the caller wrote it, and Canonical as a mount table would.
 	Path, Canonical string
 	Device, Inode   uint64
+	// Caller is the thread that has named it.
+	Caller int
 }
 
 // targetAt looks at a folder without asking its file system, which may be waiting for the daemon.
@@ -55,7 +57,7 @@ func resolve(pid int, path string) (Target, error) {
 	defer link.CloseAll(fd)
 	target, err := targetAt(link.Path(fd))
 	canonical, linkErr := os.Readlink(link.Path(fd))
-	target.Path, target.Canonical = path, canonical
+	target.Path, target.Canonical, target.Caller = path, canonical, pid
 	return target, errors.Join(err, linkErr)
 }
 
