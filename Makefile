@@ -50,8 +50,8 @@ lint: $(GOLANGCI_LINT) ## run golangci-lint, without and with the tests' build t
 
 soak: race soak-mounts soak-clusters soak-drills soak-kernel soak-install ## the race detector and every soak-* below
 
-race: packages ## run the long suites, and the tests that link Kubernetes, with the race detector too
-	CI=true hack/test.sh ./api/... ./internal/... ./test/nodeplugin ./test/guarantees ./test/storm ./test/wrapper
+race: packages ## run the tests that link Kubernetes with the race detector too
+	CI=true hack/test.sh ./api/... ./internal/... ./test/nodeplugin ./test/storm
 
 # CI=true turns a skip into a failure: a soak that skipped a daemon proves nothing.
 soak-mounts: packages current-daemons ## kill each daemon 1,000 times under load (needs root)

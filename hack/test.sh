@@ -1,9 +1,9 @@
 #!/bin/sh
 # Runs the tests, and then says which were skipped and why.
 #
-# The race detector is in the packages that link no Kubernetes, and in the belay that the shorter suites
-# of kept mounts start. Compiling Kubernetes for it takes minutes, and it slows each start of belay,
-# so the rest have it only when arguments name them: those go to `go test -race`.
+# The race detector is in the packages that link no Kubernetes, and in the belay that the tests of
+# kept mounts start. Compiling Kubernetes for it takes minutes, so the rest have it only when
+# arguments name them: those go to `go test -race`.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -45,10 +45,7 @@ else
 	race $(echo "$units" | awk '!/k8s.io/ { print $1 }') || status=$?
 	run $(echo "$units" | awk '/k8s.io/ { print $1 }') || status=$?
 	wait "$labs" || status=$?
-	(BELAY_RACE=0 && export BELAY_RACE && run -p 2 ./test/guarantees ./test/storm ./test/wrapper) &
-	long=$!
-	run -p 1 $(go list ./test/... | grep -Ev '/test/(drills|volumes|guard|cluster|predict|wrapped|guarantees|storm|wrapper)$') || status=$?
-	wait "$long" || status=$?
+	run -p 3 $(go list ./test/... | grep -Ev '/test/(drills|volumes|guard|cluster|predict|wrapped)$') || status=$?
 fi
 
 if [ -s "$BELAY_SKIP_LOG" ]; then
