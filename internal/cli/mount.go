@@ -64,7 +64,7 @@ In /etc/fstab, change a type such as fuse.sshfs to belay.sshfs.`,
 	}
 	flags := cmd.Flags()
 	flags.DurationVar(&settings.GiveUp, "give-up", time.Minute, "how long a call waits for the daemon to come back before it fails")
-	flags.DurationVar(&settings.HangTimeout, "hang-timeout", 0, "restart a daemon that leaves a request unanswered this long (default never)")
+	flags.DurationVar(&settings.HangTimeout, "hang-timeout", 0, "restart even a busy daemon that leaves a request unanswered this long (default never)")
 	flags.DurationVar(&settings.StartTimeout, "start-timeout", time.Minute, "how long the daemon may take to mount")
 	flags.Var(&memory, "journal-memory", "memory for writes that the daemon has not stored")
 	flags.Var(&spill, "journal-spill", "disk space for such writes, encrypted, once that memory is full")

@@ -36,6 +36,7 @@ type Launcher interface {
 	Uploads() string
 	// These are the methods of launch.Launcher.
 	Wake()
+	Examine() supervise.Vitals
 	Ask(relay.CacheQuestion) relay.CacheAnswer
 }
 
@@ -136,6 +137,7 @@ type Supervisor struct {
 	// These record the relay's events.
 	paused, drained bool
 	drainLoss       string
+	silence         silence
 }
 
 // Supervise starts the daemon. It must be called under the monitor.
@@ -144,6 +146,7 @@ func Supervise(config Config, from Progress) *Supervisor {
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
 	s.keeping.Go(func() { s.keepDaemon(ctx) })
+	go s.watchForHangs(ctx) // Finish does not wait for it, because a frozen launcher may keep it.
 	return s
 }
 
@@ -194,6 +197,10 @@ func (s *Supervisor) Hear(event relay.Event) {
 			s.checkpoint.NextGreeted()
 			s.progress.LastStart = time.Since(r.mounted.Started)
 			s.report()
+		}
+	case relay.EventSilent:
+		if r == s.run {
+			s.hearSilence(r, event.Silence)
 		}
 	case relay.EventServing:
 		r.served = true

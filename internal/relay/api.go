@@ -31,7 +31,7 @@ type Config struct {
 	// GiveUp is how long a caller waits for a daemon to come back.
 	GiveUp time.Duration
 	// HangTimeout is how long a daemon may leave a request unanswered before it
-	// counts as lost. Zero means for ever.
+	// counts as lost, however busy it is. Zero means for ever.
 	HangTimeout time.Duration
 	// ForeignCallers says that the mount was made in another PID namespace, so that
 	// the PID in a request names no process here.
@@ -175,6 +175,8 @@ type Event struct {
 	Reason string    `json:"reason,omitempty"`
 	// Left says that a lost daemon closed its socket, so its exit explains more than Reason.
 	Left bool `json:"left,omitempty"`
+	// Silence comes with EventSilent, and counts those since the daemon last answered.
+	Silence int `json:"silence,omitempty"`
 	// Question comes with EventCacheQuestion.
 	Question *CacheQuestion `json:"question,omitempty"`
 }
@@ -230,6 +232,8 @@ type Status struct {
 	// for a lock apart, and OldestRequestAge says for how long.
 	OldestRequest    string        `json:"oldestRequest,omitempty"`
 	OldestRequestAge time.Duration `json:"oldestRequestAge,omitempty"`
+	// Silence is that of the last EventSilent, or zero if the daemon has answered since or is being dismissed.
+	Silence int `json:"silence,omitempty"`
 }
 
 // CrashPoint names a moment at which the relay's death is most awkward.

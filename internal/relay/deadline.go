@@ -29,6 +29,7 @@ const (
 
 func (r *Relay) checkDeadlines() {
 	r.checkHang()
+	r.checkSilence()
 	if down := time.Duration(r.st.Mount.DownSince); down != 0 && !r.gaveUp && r.st.Mount.Greeted && r.now-down >= r.config.GiveUp && int64(r.now) >= r.st.Mount.SavingUntil {
 		r.gaveUp = true
 		r.config.Log.Error("the daemon is not back in time; calls fail with EIO until it is", "giveUp", r.config.GiveUp)

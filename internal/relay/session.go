@@ -37,6 +37,7 @@ type session struct {
 	believed        bool
 	errorsRealUntil time.Duration
 	syncer          syncer
+	silence         silence
 	// writing counts the writes that it has in hand.
 	writing int
 
@@ -239,6 +240,7 @@ func (r *Relay) hear(s *session) error {
 		r.notify(s, reply)
 		return nil
 	}
+	s.silence.end(r.now)
 	c, ok := s.calls[reply.Unique]
 	if !ok {
 		if reply.Unique > s.unique+1 {

@@ -15,6 +15,9 @@ func (r *Relay) status() Status {
 		Attached: r.session != nil && !r.session.checkpointed && !r.session.dismissed,
 		Nodes:    r.st.Nodes.Len(), Handles: r.st.Handles.Len(), Requests: r.st.Requests.Len(),
 	}
+	if status.Attached {
+		status.Silence = r.session.silence.reported()
+	}
 	status.JournalMemoryBytes, status.JournalSpillBytes = r.st.Journal.Usage()
 	size := r.history.tree.Size()
 	status.UndurableBytes, status.UndurableChanges = int64(size.Written), size.Changes-r.checkpoint.unstorable

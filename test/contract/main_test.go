@@ -16,6 +16,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/keep"
 	"github.com/belay-storage/belay/internal/relay"
+	"github.com/belay-storage/belay/test/busyfs"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lazyfs"
 )
@@ -25,7 +26,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "6"); err != nil {
 		panic(err)
 	}
-	os.Exit(harness.Isolate(harness.Config{Driver: true, Helpers: []harness.Helper{lazyfs.Helper()}}, m.Run))
+	os.Exit(harness.Isolate(harness.Config{Driver: true, Helpers: []harness.Helper{lazyfs.Helper(), busyfs.Helper()}}, m.Run))
 }
 
 // keeper is a host or a pod, with one mount.

@@ -102,9 +102,11 @@ func TestSentinelFindsAKeptMountWhoseDaemonHangs(t *testing.T) {
 	volume := suite.Must(tenant.Static(ctx, "data", lab.Dummy()))(t)
 	pod := suite.Ready(t, tenant, lab.App{Name: "web", Node: node, Claim: "data"}.Pod())[0]
 	mountPod := suite.Must(node.MountPod(ctx, volume))(t)
-	sentinelSignalDaemon(t, node, mountPod, lab.DaemonContainer, syscall.SIGSTOP)
+	// A stopped daemon would be continued. A frozen one is left alone.
+	daemon := suite.Must(cluster.Container(ctx, mountPod, lab.DaemonContainer))(t)
+	suite.Must(node.Run(ctx, "ctr", "-n", "k8s.io", "tasks", "pause", daemon.ID))(t)
 	suite.Check(t, cluster.AwaitEvent(ctx, pod, "MountHung", "has not answered for 1m"))
-	sentinelSignalDaemon(t, node, mountPod, lab.DaemonContainer, syscall.SIGCONT)
+	suite.Must(node.Run(ctx, "ctr", "-n", "k8s.io", "tasks", "resume", daemon.ID))(t)
 	suite.Check(t, cluster.AwaitEvent(ctx, pod, "MountRecovered"))
 }
 

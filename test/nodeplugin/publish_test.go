@@ -24,7 +24,7 @@ func TestPathThatLeadsOutOfKubeletsFolderIsRefused(t *testing.T) {
 }
 
 func TestHungDaemonHoldsUpNeitherThePluginNorItsSuccessor(t *testing.T) {
-	s := inUse(t, harness.Dummyfs(), givingUpAfter(15*time.Second))
+	s := inUse(t, harness.Dummyfs(), givingUpAfter(30*time.Second))
 	request := &csi.NodeGetVolumeStatsRequest{VolumeId: string(s.ID), VolumePath: s.dir}
 	stats, err := rig.Call(s.Node, csi.NodeClient.NodeGetVolumeStats, request)
 	var disk unix.Statfs_t
@@ -41,6 +41,6 @@ func TestHungDaemonHoldsUpNeitherThePluginNorItsSuccessor(t *testing.T) {
 	s.must(s.Unpublish(s.dir))
 	s.RestartPlugin()
 	s.must(errors.Join(s.Stage(), s.Publish(s.dir, false), s.Unpublish(s.dir)))
-	// The helper that asked keeps the staging path busy until the relay lets it go.
+	// The helper that asked keeps the staging path busy until the daemon is continued.
 	harness.Eventually(t, s.Unstage)
 }

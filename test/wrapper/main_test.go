@@ -17,6 +17,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/keep/onhost"
 	"github.com/belay-storage/belay/internal/linux/proc"
+	"github.com/belay-storage/belay/test/busyfs"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lazyfs"
 	"github.com/belay-storage/belay/test/plaindriver"
@@ -28,7 +29,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
 	}
-	os.Exit(harness.Isolate(harness.Config{Driver: true, Helpers: []harness.Helper{lazyfs.Helper(), rig.PlainDriver()}}, m.Run))
+	os.Exit(harness.Isolate(harness.Config{Driver: true, Helpers: []harness.Helper{lazyfs.Helper(), busyfs.Helper(), rig.PlainDriver()}}, m.Run))
 }
 
 // pod is the name of the application's.

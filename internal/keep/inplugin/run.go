@@ -91,6 +91,21 @@ func (k *kept) Wake() {
 	}
 }
 
+// Examine includes a shared process, whose work for any mount then counts as work for this one.
+func (k *kept) Examine() supervise.Vitals {
+	var id proc.ID
+	k.Update(func() {
+		if k.run != nil {
+			id = k.run.daemon.server
+		}
+	})
+	server, err := proc.Inspect(id.PID)
+	if err != nil || server.ID != id {
+		return supervise.Vitals{}
+	}
+	return supervise.Examine(append(proc.Below(id.PID), server))
+}
+
 func (k *kept) Ask(question relay.CacheQuestion) relay.CacheAnswer { return k.mender.Answer(question) }
 
 func (r *run) End(ending launch.Ending) {

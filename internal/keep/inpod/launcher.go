@@ -99,6 +99,9 @@ func (l *launcher) serve(conn *link.Conn[request, notice]) {
 	case first.Verb == verbCache:
 		_ = conn.Send(notice{Version: protocolVersion, Answer: l.Ask(first.Question)})
 		return
+	case first.Verb == verbExamine:
+		_ = conn.Send(notice{Version: protocolVersion, Vitals: l.Examine()})
+		return
 	case first.Verb == verbWake:
 		l.Wake()
 		return

@@ -79,6 +79,19 @@ func (l *launcherLink) Uploads() string {
 	return "the daemon's container does not say what is left to upload"
 }
 
+// Examine learns nothing from a launcher that does not answer, as when its container is frozen.
+func (l *launcherLink) Examine() supervise.Vitals {
+	conn, err := l.dial(request{Verb: verbExamine})
+	if err != nil {
+		return supervise.Vitals{}
+	}
+	defer conn.Close()
+	conn.SetDeadline(time.Now().Add(sendPatience))
+	answer, fds, _ := conn.Receive()
+	link.CloseAll(fds...)
+	return answer.Vitals
+}
+
 // Wake does nothing if the launcher is away.
 func (l *launcherLink) Wake() {
 	if conn, err := l.dial(request{Verb: verbWake}); err == nil {

@@ -136,6 +136,8 @@ const (
 	verbUploads verb = "uploads"
 	// verbWake continues a daemon that is stopped.
 	verbWake verb = "wake"
+	// verbExamine asks for the vitals of a daemon that answers nothing.
+	verbExamine verb = "examine"
 	// verbCache passes on the core's question about the daemon's write cache.
 	verbCache verb = "cache"
 	// verbRun begins a connection for one run of the daemon, and brings its socket.
@@ -161,6 +163,7 @@ type notice struct {
 	launch.Notice
 	Uploads *uploadsNotice    `json:"uploads,omitempty"`
 	Answer  relay.CacheAnswer `json:"answer,omitzero"`
+	Vitals  supervise.Vitals  `json:"vitals,omitzero"`
 }
 
 // uploadsNotice answers verbUploads.

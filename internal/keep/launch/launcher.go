@@ -51,6 +51,9 @@ func (l *Launcher) Processes() []proc.Process { return l.Reaper.Descendants(l.Fa
 // Wake continues a daemon that is stopped, and would use up an unmount's time.
 func (l *Launcher) Wake() { supervise.Continue(l.Processes()) }
 
+// Examine looks at a daemon that answers nothing.
+func (l *Launcher) Examine() supervise.Vitals { return supervise.Examine(l.Processes()) }
+
 // Ask answers the relay's question about the daemon's write cache.
 func (l *Launcher) Ask(question relay.CacheQuestion) relay.CacheAnswer {
 	return l.mender.Answer(question)

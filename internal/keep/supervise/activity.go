@@ -26,10 +26,11 @@ type activity struct {
 // work is what a process has done since its start. A tick is a hundredth of a second.
 type work struct{ bytes, ticks int }
 
+// This much in a second is what timers cause. Go's runtime, for one, keeps reading its cgroup's limit.
+const idleBytes, idleTicks = 256, 10
+
 // idleFor returns how long the same processes have been seen to do next to nothing.
 func (a *activity) idleFor(daemon []proc.Process) time.Duration {
-	// This much in a second is what timers cause. Go's runtime, for one, keeps reading its cgroup's limit.
-	const idleBytes, idleTicks = 256, 10
 	now := map[proc.ID]work{}
 	for _, process := range daemon {
 		done := work{bytes: bytesMoved(process.PID), ticks: processorTicks(process.PID)}

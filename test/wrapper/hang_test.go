@@ -1,0 +1,37 @@
+package wrapper_test
+
+import (
+	"errors"
+	"os"
+	"syscall"
+	"testing"
+
+	"github.com/belay-storage/belay/test/busyfs"
+	"github.com/belay-storage/belay/test/harness"
+	"github.com/belay-storage/belay/test/rig"
+)
+
+func TestStoppedDaemonGoesOnAndAHungOneIsRestarted(t *testing.T) {
+	t.Parallel()
+	node := rig.NewWrapped(t)
+	node.Flags = []string{"--give-up", "2s"}
+	node.StartHolder()
+	node.StartContainer()
+	node.AwaitPlugin()
+	s := use(t, node, "data", busyfs.Daemon())
+	first := s.serving()
+	s.must(first.Signal(syscall.SIGSTOP))
+	if s.must(s.work()); s.serving().ID != first.ID {
+		t.Fatal("a stopped daemon was restarted")
+	}
+	// On a busy machine the restart may outlast the give-up time.
+	harness.Eventually(t, func() error {
+		if err := os.Mkdir(s.path(busyfs.Deadlock), 0o755); !errors.Is(err, os.ErrExist) {
+			return err
+		}
+		return nil
+	})
+	s.must(first.Wait(t.Context()))
+	s.must(errors.Join(os.Remove(s.path(busyfs.Deadlock)), s.work()))
+	s.leave()
+}
