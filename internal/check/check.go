@@ -20,7 +20,8 @@ func Rules() []*Rule {
 		rwoMultiNode, rwoRollingUpdate, unfencedDriver, blockMultiWriter,
 		dataOnEphemeral, dataOutsideMount, hostPathUnpinned,
 		statefulSetDeletesClaims, recyclePolicy, zeroGraceStateful, fsGroupChown, fuseMountFragile, danglingVolumeRef,
-		claimRemoved, claimReplaced, mountRemoved,
+		claimTemplateUnmounted, claimForced,
+		claimRemoved, claimReplaced, mountRemoved, claimShrunk, claimTemplateChanged, removalNotJudged,
 	}
 }
 
@@ -52,6 +53,7 @@ func (in Input) Count() (objects, patches int) {
 type checker struct {
 	Input
 	set      *manifest.Set
+	own      *Ownership
 	findings []Finding
 
 	drivers map[string][]*DriverFacts
@@ -75,6 +77,8 @@ func Run(in Input) []Finding {
 	c.checkImports()
 	c.checkDuplicates()
 	c.checkDrivers()
+	c.checkOperators()
+	c.checkForced()
 	for _, volume := range c.set.Volumes() {
 		c.checkRecycle(volume)
 		c.checkLocalVolume(volume)
@@ -92,7 +96,9 @@ func Run(in Input) []Finding {
 		p := c.pod(w)
 		servers := c.servers(p)
 		c.checkReferences(p, unused)
+		said := len(c.findings)
 		c.checkData(p, servers)
+		c.checkUnmounted(p, c.findings[said:])
 		c.checkHostPaths(p, servers)
 		c.checkSingleNodeClaims(p, servers)
 		c.checkClaimTemplates(p)
@@ -110,7 +116,7 @@ func newChecker(in Input) *checker {
 		volumeUsers: map[*corev1.PersistentVolume][]*manifest.Workload{}, broken: map[string]bool{},
 		singleNode: in.Cluster != nil && len(in.Cluster.Nodes()) == 1,
 	}
-	c.plugins = PluginsIn(c.set, in.Elsewhere)
+	c.plugins, c.own = PluginsIn(c.set, in.Elsewhere), NewOwnership(c.set, in.Knowledge)
 	for _, volume := range c.set.Volumes() {
 		if volume.Value.Spec.ClaimRef == nil {
 			key := placed{folder(volume.Object), volume.Value.Spec.StorageClassName}

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/belay-storage/belay/internal/check/operator"
 )
 
 var (
@@ -18,22 +20,25 @@ var (
 	builtinDrivers []byte
 	//go:embed knowledge/images.yaml
 	builtinImages []byte
+	//go:embed knowledge/operators.yaml
+	builtinOperators []byte
 )
 
 // knowledgeVersion is the version of the knowledge files' format.
 const knowledgeVersion = 1
 
-// Knowledge is what is known about drivers and images. The first entry that matches wins.
+// Knowledge is what is known about drivers, images and operators. The first entry that matches wins.
 type Knowledge struct {
-	drivers []DriverFacts
-	images  []imageFacts
+	drivers   []DriverFacts
+	images    []imageFacts
+	operators []operator.Facts
 }
 
 // BuiltinKnowledge returns the knowledge that ships with Belay.
 func BuiltinKnowledge() *Knowledge {
 	k := &Knowledge{}
-	// A test holds both files valid.
-	_, _ = k.Extend(builtinDrivers), k.Extend(builtinImages)
+	// A test holds the files valid.
+	_, _, _ = k.Extend(builtinDrivers), k.Extend(builtinImages), k.Extend(builtinOperators)
 	return k
 }
 
@@ -47,9 +52,10 @@ func (k *Knowledge) Extend(data []byte) error {
 		return fmt.Errorf("this Belay reads knowledge files that have `version: %d`", knowledgeVersion)
 	}
 	var file struct {
-		Version int
-		Drivers []DriverFacts
-		Images  []imageFacts
+		Version   int
+		Drivers   []DriverFacts
+		Images    []imageFacts
+		Operators []operator.Facts
 	}
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	decoder.KnownFields(true)
@@ -69,6 +75,12 @@ func (k *Knowledge) Extend(data []byte) error {
 			return fmt.Errorf("image %d: %w", i+1, err)
 		}
 	}
+	for i := range file.Operators {
+		if err := file.Operators[i].Validate(); err != nil {
+			return fmt.Errorf("operator %d: %w", i+1, err)
+		}
+	}
+	k.operators = append(file.Operators, k.operators...)
 	k.drivers, k.images = append(file.Drivers, k.drivers...), append(file.Images, k.images...)
 	return nil
 }

@@ -22,7 +22,9 @@ type Result struct {
 	Problems         []manifest.Problem
 	// Unseen has a sentence for each part of a cluster that was not read.
 	Unseen []string
-	FailOn Severity
+	// NotJudged are the objects that may own volumes and are not understood.
+	NotJudged []Unjudged
+	FailOn    Severity
 	// Rules and Version describe the program.
 	Rules   []*Rule
 	Version string
@@ -72,6 +74,9 @@ func (r *Result) WriteText(to io.Writer) error {
 	if r.Patches > 0 {
 		fmt.Fprintf(out, " %s not judged: patches, or incomplete.", report.Counted(r.Patches, "more object"))
 	}
+	if len(r.NotJudged) > 0 {
+		fmt.Fprintf(out, " %s", report.Printable(DescribeUnjudged(r.NotJudged)))
+	}
 	if parts != nil {
 		fmt.Fprint(out, " `belay check --explain RULE` says more.")
 	}
@@ -96,10 +101,11 @@ func (r *Result) WriteJSON(to io.Writer) error {
 		Message string `json:"message"`
 	}
 	doc := struct {
-		Findings []finding `json:"findings"`
-		Errors   []problem `json:"errors,omitempty"`
-		Unseen   []string  `json:"unseen,omitempty"`
-	}{Findings: []finding{}, Unseen: r.Unseen}
+		Findings  []finding  `json:"findings"`
+		Errors    []problem  `json:"errors,omitempty"`
+		Unseen    []string   `json:"unseen,omitempty"`
+		NotJudged []Unjudged `json:"notJudged,omitempty"`
+	}{Findings: []finding{}, Unseen: r.Unseen, NotJudged: r.NotJudged}
 	for _, f := range r.Findings {
 		doc.Findings = append(doc.Findings, finding{f.Rule.Name, f.Severity.String(), f.Object.String(), f.Position.File, f.Position.Line, f.Message, f.Fix})
 	}
@@ -131,6 +137,11 @@ func (r *Result) WriteJUnit(to io.Writer) error {
 	}
 	for _, unseen := range r.Unseen {
 		cases = append(cases, report.Case{Class: "cluster", Name: report.Printable(unseen), Skipped: &report.Outcome{Message: report.Printable(unseen)}})
+	}
+	for _, u := range r.NotJudged {
+		cases = append(cases, report.Case{
+			Class: "not-judged", Name: report.Printable(u.Object), File: report.Printable(u.File), Line: u.Line, Skipped: &report.Outcome{Message: u.Reason},
+		})
 	}
 	if cases == nil {
 		// Some readers take a report without cases for a failure.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-storage/belay/internal/manifest"
@@ -58,7 +59,7 @@ func placementPatched(w *manifest.Workload) bool {
 
 // choosesNodes reports whether a workload asks for nodes by something that may single one out.
 func choosesNodes(w *manifest.Workload) bool {
-	if w.Pod.NodeName != "" || followsPods(w) || placementPatched(w) {
+	if _, onEachNode := w.Value.(*appsv1.DaemonSet); onEachNode || w.Pod.NodeName != "" || followsPods(w) || placementPatched(w) {
 		return true
 	}
 	for key := range w.Pod.NodeSelector {

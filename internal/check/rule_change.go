@@ -17,9 +17,11 @@ var claimRemoved = &Rule{
 	Name: "claim-removed", Severity: Error, Scope: OnChange,
 	Summary: "A claim that the change takes away",
 	Harm: "Helm, and any tool that prunes, deletes a claim that is no longer in the manifests, and the reclaim policy `Delete` then destroys the volume. " +
-		"The same follows from removing or scaling down a StatefulSet that deletes its claims.",
-	Fix: "Put the claim back. To let go of it and keep the data, first apply it with the annotation `helm.sh/resource-policy: keep`, or set its volume to `Retain`.",
-	Quiet: "It is silent for a claim that Helm, Argo CD or Flux is told to keep, and a warning if the volume is retained. Against a cluster, it judges only claims of " +
+		"A claim also goes with its Namespace, with the Application, Kustomization or HelmRelease that deploys it, with many an operator's resource, " +
+		"with a StatefulSet that deletes its claims, and when a release's values turn persistence off. A renamed object is a removed one.",
+	Fix: "Put it back. To let go of it and keep the data, first mark the claim as one to keep for the tool that deploys it, or set its volume to `Retain`.",
+	Quiet: "It is silent if the tool that deploys the claim is told to keep it. It is a warning if the volume is retained, or if the deletion rests on a guess " +
+		"or on a sync by hand. Against a cluster, it judges only claims of " +
 		"the same Helm release or `app.kubernetes.io/instance` as the input, and, as a warning, those that the input's workloads stop using.",
 }
 
@@ -44,9 +46,13 @@ var mountRemoved = &Rule{
 // change compares two states.
 type change struct {
 	old, next *checker
+	pairs     *pairing
+	deleted   cascade
+	// added holds the new custom resources by their kind.
+	added map[manifest.Kind][]*manifest.Object
 	// releases holds the Helm releases and instances of the new objects, by namespace.
 	releases map[placed]bool
-	// replaced and dropped hold the old claims that a workload exchanges for another, and that it stops using.
+	// replaced holds the old claims that a workload exchanges for another, and the StatefulSets of such templates. dropped holds those that it stops using.
 	replaced, dropped map[*manifest.Object]bool
 	// changed holds the old workloads that the new state speaks for.
 	changed map[*manifest.Object]bool
@@ -57,7 +63,9 @@ func Compare(before, after *manifest.Set, knowledge *Knowledge) []Finding {
 	d := &change{
 		old: newChecker(Input{Files: before, Knowledge: knowledge}), next: newChecker(Input{Files: after, Knowledge: knowledge}),
 		releases: map[placed]bool{}, replaced: map[*manifest.Object]bool{}, dropped: map[*manifest.Object]bool{}, changed: map[*manifest.Object]bool{},
+		deleted: cascade{of: map[*manifest.Object]*deletion{}, namespaces: map[string]*deletion{}}, added: map[manifest.Kind][]*manifest.Object{},
 	}
+	d.pairs = newPairing(d.old.own, d.next.own)
 	for _, o := range after.All() {
 		d.releases[placed{o.Namespace, releaseOf(o)}] = true
 		if old := before.Get(o.Ref); old != nil && old.Kind != manifest.KindNamespace {
@@ -66,36 +74,57 @@ func Compare(before, after *manifest.Set, knowledge *Knowledge) []Finding {
 	}
 	// What could not be read would look removed.
 	whole := len(after.Problems) == 0
+	if whole {
+		d.findDeletions()
+	}
 	var gone []*pod
 	for _, w := range before.Workloads() {
 		if before.Top(w) != w || isOver(w) {
 			continue
 		}
-		if next := after.Workload(counterpart(after, w.Object)); next != nil {
-			d.compareWorkloads(d.old.pod(w), d.next.pod(next))
-		} else if whole && d.isRemoved(w.Object) {
+		if next := after.Workload(d.pairs.counterpart(w.Object)); next != nil {
+			was, is := d.old.pod(w), d.next.pod(next)
+			d.compareWorkloads(was, is)
+			d.compareTemplates(was, is)
+		} else if whole && d.pairs.isRemoved(w.Object) {
 			gone = append(gone, d.old.pod(w))
 		}
 	}
 	d.compareRenamed(gone)
-	d.compareClaims(whole)
+	d.compareClaims()
+	d.compareCustom()
+	d.reportDeletions()
 	return d.next.findings
+}
+
+// compareCustom judges the operators' resources and the releases that stay.
+func (d *change) compareCustom() {
+	for _, o := range d.next.own.Objects() {
+		if o.IsCustom() && d.pairs.isNew(o) {
+			d.added[o.Kind] = append(d.added[o.Kind], o)
+		}
+	}
+	for _, o := range d.old.own.Objects() {
+		if !o.IsCustom() || d.deleted.of[o] != nil {
+			continue
+		}
+		next := d.pairs.counterpart(o)
+		if was, is := d.old.own.Deployer(o), d.next.own.Deployer(next); was != nil && is != nil {
+			d.compareValues(was, is)
+		} else if next != nil {
+			d.compareResources(o, next)
+		}
+	}
 }
 
 func releaseOf(o *manifest.Object) string {
 	return cmp.Or(o.Meta.Annotations["meta.helm.sh/release-name"], o.Meta.Labels["app.kubernetes.io/instance"], o.Meta.Labels["release"])
 }
 
-func counterpart(in *manifest.Set, o *manifest.Object) *manifest.Object {
-	return cmp.Or(in.Find(o, o.Ref), in.Get(o.Ref))
-}
-
 // inScope reports whether the new state would hold an old object if it were to stay. A cluster holds much else.
 func (d *change) inScope(o *manifest.Object) bool {
 	return !o.Live || releaseOf(o) != "" && d.releases[placed{o.Namespace, releaseOf(o)}] && len(o.Meta.OwnerReferences) == 0
 }
-
-func (d *change) isRemoved(o *manifest.Object) bool { return !d.next.set.Defines(o, o.Ref) }
 
 // storageOf names the data behind a source: for a claim template, that of the first pod.
 func storageOf(p *pod, s *source) (manifest.Ref, bool) {
@@ -186,7 +215,9 @@ func (d *change) reportReplaced(old *pod, was mount, next *pod, is mount) {
 	if !claimed || carriesOver(was.source, is.spec) {
 		return
 	}
-	d.replaced[was.claim] = true
+	if d.replaced[was.claim] = true; was.kind == claimTemplate {
+		d.replaced[old.Object] = true
+	}
 	oldName, newName := "claim "+from.Name, is.String()
 	if toClaim {
 		newName = "claim " + to.Name
@@ -196,7 +227,7 @@ func (d *change) reportReplaced(old *pod, was mount, next *pod, is mount) {
 	}
 	fate := "Its data stays behind in the old claim."
 	if whenDeleted, _ := retention(old.Workload); was.kind == claimTemplate && whenDeleted && old.Ref != next.Ref ||
-		was.kind == namedClaim && was.claim != nil && d.inScope(was.claim) && d.isRemoved(was.claim) && !isKept(was.claim) {
+		d.deleted.namespaces[old.Namespace] != nil || d.deleted.of[was.claim] != nil && d.inScope(was.claim) {
 		fate = "The old claim goes away with the change, and unless its volume is retained, the data is destroyed."
 	}
 	d.next.report(claimReplaced.On(next.Object,
@@ -240,7 +271,7 @@ func (d *change) compareRenamed(gone []*pod) {
 	}
 	added := map[string][]*manifest.Workload{}
 	for _, w := range d.next.set.Workloads() {
-		if !d.old.set.Defines(w.Object, w.Ref) && !isBatch(w) && len(w.ClaimNames())+len(w.ClaimTemplates) > 0 {
+		if d.pairs.isNew(w.Object) && !isBatch(w) && len(w.ClaimNames())+len(w.ClaimTemplates) > 0 {
 			added[likeness(w)] = append(added[likeness(w)], w)
 		}
 	}
@@ -250,32 +281,22 @@ func (d *change) compareRenamed(gone []*pod) {
 		if len(like) == 1 && !isBatch(old.Workload) &&
 			(d.inScope(old.Object) || old.Namespace == like[0].Namespace && len(old.PodLabels) > 0 && maps.Equal(old.PodLabels, like[0].PodLabels)) {
 			d.compareWorkloads(old, d.next.pod(like[0]))
-		} else if whenDeleted, _ := retention(old.Workload); whenDeleted && d.inScope(old.Object) && !isKept(old.Object) {
-			d.next.report(claimRemoved.On(old.Object,
-				"The change removes the StatefulSet, and whenDeleted is Delete. Its claims go with it, and unless their volumes are retained, the data is destroyed.",
-				"Put the StatefulSet back, or apply it with whenDeleted: Retain before you remove it."))
 		}
 	}
 }
 
-// isKept reports whether the usual tools are told not to delete an object.
-func isKept(o *manifest.Object) bool {
-	marks := o.Meta.Annotations
-	return marks["helm.sh/resource-policy"] == "keep" || strings.Contains(marks["argocd.argoproj.io/sync-options"], "Prune=false") ||
-		cmp.Or(marks["kustomize.toolkit.fluxcd.io/prune"], o.Meta.Labels["kustomize.toolkit.fluxcd.io/prune"]) == "disabled"
-}
-
-func (d *change) compareClaims(whole bool) {
+// compareClaims judges the claims that stay, and those that are simply no longer in the manifests.
+func (d *change) compareClaims() {
 	var removed, added []manifest.Claim
 	for _, claim := range d.old.set.Claims() {
-		if next, stays := manifest.As[corev1.PersistentVolumeClaim](counterpart(d.next.set, claim.Object)); stays {
+		if next, stays := manifest.As[corev1.PersistentVolumeClaim](d.pairs.counterpart(claim.Object)); stays {
 			d.compareClaim(claim, next)
-		} else if whole && d.isRemoved(claim.Object) && !d.replaced[claim.Object] && !isKept(claim.Object) && d.isDeclared(claim) {
+		} else if x := d.deleted.of[claim.Object]; x != nil && x.dropped && !d.replaced[claim.Object] && d.isDeclared(claim) {
 			removed = append(removed, claim)
 		}
 	}
 	for _, claim := range d.next.set.Claims() {
-		if !d.old.set.Defines(claim.Object, claim.Ref) && len(d.next.set.Users(claim)) == 0 {
+		if d.pairs.isNew(claim.Object) && len(d.next.set.Users(claim)) == 0 {
 			added = append(added, claim)
 		}
 	}
@@ -284,22 +305,20 @@ func (d *change) compareClaims(whole bool) {
 		if len(removed) == 1 && len(added) == 1 && len(d.old.set.Users(claim)) == 0 && isAlike(claim, added[0]) &&
 			!carriesOver(&source{spec: claim.Value, backing: b}, added[0].Value) {
 			d.next.report(claimReplaced.On(added[0].Object,
-				fmt.Sprintf("The claim takes the place of %s under a new name, so it gets a new, empty volume. "+
+				fmt.Sprintf("The claim takes the place of %s under a new name or namespace, so it gets a new, empty volume. "+
 					"The old claim goes away with the change, and unless its volume is retained, the data is destroyed.", claim.Ref),
 				"Keep the old name, or fill the new claim from the old one with dataSource."), claim.Object)
 			continue
 		}
-		severity, harm := Error, "and unless its volume is retained, the data is destroyed."
-		if b.policy == corev1.PersistentVolumeReclaimRetain {
-			severity, harm = Warning, "and its volume is left Released, with the data, and no claim can bind to it."
-		} else if b.policy != "" {
-			harm = fmt.Sprintf("and the policy %s destroys its volume.", b.policy)
-		}
+		severity, keep := Error, ""
 		if !d.inScope(claim.Object) {
 			severity = Warning
 		}
-		d.next.report(claimRemoved.On(claim.Object, "The claim is not in the new manifests. Helm, or a tool that prunes, deletes it, "+harm,
-			"Put the claim back. To let go of it and keep the data, first apply it with the annotation helm.sh/resource-policy: keep, or set its volume to Retain.").As(severity))
+		x := d.deleted.of[claim.Object]
+		if x.by == nil {
+			keep = "give the claim the annotation helm.sh/resource-policy: keep"
+		}
+		d.reportLoss(x, x.story(), []corev1.PersistentVolumeReclaimPolicy{b.policy}, severity, keep)
 	}
 }
 
@@ -322,20 +341,4 @@ func (d *change) isDeclared(claim manifest.Claim) bool {
 
 func isAlike(a, b manifest.Claim) bool {
 	return slices.Equal(a.Value.Spec.AccessModes, b.Value.Spec.AccessModes) && a.Value.Spec.Resources.Requests.Storage().Equal(*b.Value.Spec.Resources.Requests.Storage())
-}
-
-// compareClaim judges a claim that keeps its name.
-func (d *change) compareClaim(old, next manifest.Claim) {
-	was, _ := manifest.ClassName(old.Value)
-	is, _ := manifest.ClassName(next.Value)
-	field := "storageClassName"
-	if was == "" || is == "" || was == is {
-		field, was, is = "volumeName", old.Value.Spec.VolumeName, next.Value.Spec.VolumeName
-	}
-	if was != "" && is != "" && was != is && !next.Patched(field) {
-		d.next.report(claimReplaced.On(next.Object,
-			fmt.Sprintf("The claim's %s changes from %s to %s. The API server refuses that, and a forced upgrade deletes the claim and creates it again on other storage. "+
-				"Unless the old volume is retained, the data is destroyed.", field, was, is),
-			"Keep the old value. To move the data, make a second claim and copy it there.").At(next.At("spec", field)))
-	}
 }

@@ -39,6 +39,30 @@ var danglingVolumeRef = &Rule{
 		"or is the only claim in the folder. It is silent about mounts if the pod asks a webhook to inject something.",
 }
 
+var claimTemplateUnmounted = &Rule{
+	Name: "claim-template-unmounted", Severity: Warning,
+	Summary: "A claim template that nothing mounts",
+	Harm: "The claims are made and bound, so the storage looks right. But they stay empty, and what the application writes goes with its pod. " +
+		"Some operators mount a template only if it has the name that they expect.",
+	Fix:   "Copy the data out of the running pod first. Then mount the template where the application writes, or remove it.",
+	Quiet: "It is silent if the pod asks a webhook to inject something, or if `data-outside-mount` says the same.",
+}
+
+// checkUnmounted is given what has been said of the pod's data.
+func (c *checker) checkUnmounted(p *pod, said []Finding) {
+	if p.Patched("volumeMounts", "volumeDevices", "volumeClaimTemplates") || asksForInjection(p.Workload) || !p.HasWholePod() {
+		return
+	}
+	for _, s := range p.sources {
+		if s.kind == claimTemplate && len(p.mountsOf(s)) == 0 &&
+			!slices.ContainsFunc(said, func(f Finding) bool { return f.Rule == dataOutsideMount && f.Position == s.position }) {
+			c.report(claimTemplateUnmounted.On(p.Object,
+				fmt.Sprintf("No container mounts the %s. Its claims stay empty, and what was meant for them is lost when the pod is replaced.", s),
+				"Copy the data out of the running pod first. Then add a volumeMount named "+s.name+" where the application writes, or remove the template.").At(s.position))
+		}
+	}
+}
+
 func retention(w *manifest.Workload) (whenDeleted, whenScaled bool) {
 	set, ok := w.Value.(*appsv1.StatefulSet)
 	if !ok || set.Spec.PersistentVolumeClaimRetentionPolicy == nil || len(w.ClaimTemplates) == 0 {
@@ -81,7 +105,8 @@ func (c *checker) checkGrace(p *pod, servers []server) {
 	if grace := p.Pod.TerminationGracePeriodSeconds; grace == nil || *grace != 0 || p.Patched(field) {
 		return
 	}
-	replaced := p.Kind == manifest.KindDeployment || p.Kind == manifest.KindReplicaSet || p.Kind == manifest.KindReplicationController
+	_, likeDeployment := p.Value.(*appsv1.Deployment)
+	replaced := likeDeployment || p.Kind == manifest.KindReplicaSet || p.Kind == manifest.KindReplicationController
 	i := slices.IndexFunc(p.sources, func(s *source) bool {
 		shared := s.spec != nil && slices.Contains(s.spec.Spec.AccessModes, corev1.ReadWriteMany)
 		nodes := s.kind == hostPath && isNodePath(s.volume.HostPath)
@@ -142,7 +167,7 @@ func (c *checker) checkReferences(p *pod, unused unusedClaims) {
 		return
 	}
 	for _, s := range p.sources {
-		if s.kind == undeclared && !p.Live && !asksForInjection(p.Workload) {
+		if s.kind == undeclared && !p.Live && p.HasWholePod() && !asksForInjection(p.Workload) {
 			m := p.mountsOf(s)[0]
 			c.report(danglingVolumeRef.On(p.Object,
 				fmt.Sprintf("Container %s mounts %s at %s, but the pod has no volume of that name. The API server refuses such a pod, so it never runs.", m.container.Name, s.name, m.path),

@@ -70,6 +70,8 @@ type backing struct {
 	policy     corev1.PersistentVolumeReclaimPolicy
 }
 
+func (b backing) retains() bool { return b.policy == corev1.PersistentVolumeReclaimRetain }
+
 // oneNode reports whether the scheduler puts every pod that uses the storage on the same node.
 func (b backing) oneNode() bool {
 	if pv := b.persistent; pv != nil {

@@ -73,7 +73,7 @@ input could not be read.`,
 	flags.StringVar(&o.failOn, "fail-on", "info", "exit 1 from this `SEVERITY` up: info, warning, error or never")
 	flags.StringVar(&o.explain, "explain", "", "describe a `RULE`, or list them with \"all\"")
 	flags.StringVar(&o.whatIf, "what-if", "", whatIfUsage)
-	flags.StringArrayVar(&o.knowledge, "knowledge", nil, "add the drivers and images in this `FILE` (may be repeated)")
+	flags.StringArrayVar(&o.knowledge, "knowledge", nil, "add the drivers, images and operators in this `FILE` (may be repeated)")
 	o.reach = addClusterFlags(flags, "cluster")
 	names := []string{"all"}
 	for _, rule := range checkRules() {
@@ -145,7 +145,7 @@ func (o *checkOptions) run(cmd *cobra.Command, paths []string) error {
 	}
 	var snapshot *live.Snapshot
 	if needsCluster {
-		if snapshot, err = readCluster(cmd.Context(), o.reach, cmd.ErrOrStderr()); err != nil {
+		if snapshot, err = readCluster(cmd.Context(), o.reach, in.Knowledge, cmd.ErrOrStderr()); err != nil {
 			return err
 		}
 		result.Unseen = snapshot.Unseen
@@ -159,16 +159,19 @@ func (o *checkOptions) run(cmd *cobra.Command, paths []string) error {
 		in.Cluster, in.Elsewhere, findings = snapshot.Set, snapshot.Elsewhere, live.Findings(snapshot)
 		in.AllClaims = func(namespace string) bool { return snapshot.Saw(manifest.KindClaim) && covers(snapshot, namespace) }
 	}
+	var before *manifest.Set
 	if slices.Contains(o.before, beforeCluster) {
 		if err := canCompare(snapshot, in.Files); err != nil {
 			return err
 		}
 		findings = append(findings, check.Compare(snapshot.Set, in.Files, in.Knowledge)...)
 	} else if len(o.before) > 0 {
-		findings = append(findings, check.Compare(read(o.before), in.Files, in.Knowledge)...)
+		before = read(o.before)
+		findings = append(findings, check.Compare(before, in.Files, in.Knowledge)...)
 	}
 	result.Findings, result.Silenced = check.Settle(append(findings, check.Run(in)...))
 	result.Objects, result.Patches = in.Count()
+	result.NotJudged = in.NotJudged(before)
 	switch err := checkFormats()[o.output](result, cmd.OutOrStdout()); {
 	case err != nil:
 		return err

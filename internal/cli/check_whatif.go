@@ -58,7 +58,7 @@ func runWhatIf(cmd *cobra.Command, text string, files *manifest.Set, snapshot *l
 		}
 		predictions = append(predictions, prediction)
 	}
-	if err := writePredictions(cmd.OutOrStdout(), event, predictions, unseen, output == "json"); err != nil {
+	if err := writePredictions(cmd.OutOrStdout(), world, event, predictions, unseen, output == "json"); err != nil {
 		return err
 	}
 	for _, prediction := range predictions {
@@ -83,14 +83,15 @@ func canPredict(snapshot *live.Snapshot, event whatif.Event) error {
 	return nil
 }
 
-func writePredictions(out io.Writer, event whatif.Event, predictions []whatif.Prediction, unseen []string, asJSON bool) error {
+func writePredictions(out io.Writer, world *whatif.World, event whatif.Event, predictions []whatif.Prediction, unseen []string, asJSON bool) error {
 	switch all := event.Action == whatif.All; {
 	case all && asJSON:
 		return report.JSON(out, struct {
-			Version int                 `json:"version"`
-			Events  []whatif.Prediction `json:"events"`
-			Unseen  []string            `json:"unseen"`
-		}{whatIfVersion, predictions, unseen})
+			Version   int                 `json:"version"`
+			Events    []whatif.Prediction `json:"events"`
+			Unseen    []string            `json:"unseen"`
+			NotJudged []check.Unjudged    `json:"notJudged,omitempty"`
+		}{whatIfVersion, predictions, unseen, world.NotJudged(whatif.All)})
 	case asJSON:
 		return report.JSON(out, struct {
 			Version int `json:"version"`
@@ -98,7 +99,7 @@ func writePredictions(out io.Writer, event whatif.Event, predictions []whatif.Pr
 			Unseen []string `json:"unseen"`
 		}{whatIfVersion, predictions[0], unseen})
 	case all:
-		return whatif.WriteRanking(out, predictions)
+		return whatif.WriteRanking(out, predictions, world.NotJudged(whatif.All))
 	}
 	return predictions[0].WriteText(out)
 }

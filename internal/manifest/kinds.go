@@ -166,10 +166,16 @@ func (p *parser) object(n *yaml.Node, t typeName) {
 	if d.placeholder != nil {
 		p.report(d.placeholder)
 	}
+	custom := isCustom(t.group())
+	if custom {
+		if workload := customWorkload(n, t); workload != nil {
+			value = workload
+		}
+	}
 	meta := metaOf(value)
 	if known && !namespaced {
 		meta.Namespace = ""
-	} else if known && meta.Namespace == "" {
+	} else if (known || custom) && meta.Namespace == "" {
 		meta.Namespace = p.Namespace
 	}
 	o := &Object{
@@ -180,9 +186,13 @@ func (p *parser) object(n *yaml.Node, t typeName) {
 		p.report(&flaw{node: n, message: "the " + t.kind + " has no metadata.name"})
 		return
 	}
-	if known {
+	if known || custom {
 		o.outline = slices.Clone(appendOutline(make(outline, 0, 64), n, p.Line))
-		o.Partial = isFragment(o)
+		o.Partial = known && isFragment(o)
+	}
+	if custom {
+		fields := (&fieldReader{firstLine: p.Line}).read("", n, n)
+		o.Fields = &fields
 	}
 	if p.KeepJSON {
 		o.JSON = appendJSON(nil, withType(n, t))

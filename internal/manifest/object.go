@@ -17,7 +17,7 @@ import (
 // Kind is an object's kind, without its API group.
 type Kind string
 
-// The kinds whose content is read. Of any other, only the metadata is.
+// The kinds that are read into their Go types.
 const (
 	KindVolume                Kind = "PersistentVolume"
 	KindClaim                 Kind = "PersistentVolumeClaim"
@@ -37,6 +37,19 @@ const (
 	KindCronJob               Kind = "CronJob"
 	KindAutoscaler            Kind = "HorizontalPodAutoscaler"
 )
+
+// KindDefinition is that of a CustomResourceDefinition.
+const KindDefinition Kind = "CustomResourceDefinition"
+
+// IsClusterWide reports whether a kind is known to have no namespace.
+func (k Kind) IsClusterWide() bool {
+	switch k {
+	case KindVolume, KindClass, KindDriver, KindAttachment, KindNode, KindNamespace, KindDefinition, "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding":
+		return true
+	default:
+		return false
+	}
+}
 
 // Ref names an object. Namespace is empty if the object has none, or its file gives none.
 type Ref struct {
@@ -75,9 +88,12 @@ type Object struct {
 	// Meta is never nil.
 	Meta *metav1.ObjectMeta
 	// Value is the API type, such as *corev1.Pod, in its current version. For a file's
-	// object of a kind not listed above it is a *metav1.PartialObjectMetadata.
+	// object of a kind not listed above it is a *metav1.PartialObjectMetadata, or, if
+	// it has a pod template, the built-in workload that it is most like.
 	// No defaults are filled in, and a file's pods lack probes, ports and resources.
 	Value metav1.Object
+	// Fields is the content of a custom resource. It is nil for another object, and if only the metadata was read.
+	Fields *Field
 	// Live is true for an object that was read from a cluster.
 	Live bool
 	// Partial is true for a patch. It is in Set.All, and in no other list or index.
@@ -97,6 +113,14 @@ func (o *Object) At(path ...string) Position {
 		return Position{File: o.Position.File, Line: line}
 	}
 	return o.Position
+}
+
+// PositionOf returns the position of one of the object's Fields, which may be nil.
+func (o *Object) PositionOf(f *Field) Position {
+	if f == nil || f.line == 0 || o.outline == nil {
+		return o.Position
+	}
+	return Position{File: o.Position.File, Line: int(f.line)}
 }
 
 // Patched reports whether a patch in the input may change a field with one of these names.

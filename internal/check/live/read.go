@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 
+	"github.com/belay-storage/belay/internal/check"
 	"github.com/belay-storage/belay/internal/check/whatif"
 	"github.com/belay-storage/belay/internal/hazard"
 	"github.com/belay-storage/belay/internal/kube"
@@ -61,6 +62,8 @@ type Reader struct {
 	Namespace string
 	// Fallback is the namespace to read if claims may not be listed in all.
 	Fallback string
+	// Knowledge tells which custom resources to read. With none, only the metadata of owners is.
+	Knowledge *check.Knowledge
 }
 
 // page is a part of a list of any kind.
@@ -161,6 +164,9 @@ func (r Reader) Read(ctx context.Context) (*Snapshot, error) {
 		return nil, err
 	}
 	if err := r.readGuard(ctx, s); err != nil {
+		return nil, err
+	}
+	if err := r.readCustom(ctx, s); err != nil {
 		return nil, err
 	}
 	return s, r.readOwners(ctx, s)

@@ -3,12 +3,12 @@ package whatif
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/belay-storage/belay/internal/check/gitops"
 	"github.com/belay-storage/belay/internal/hazard"
 	"github.com/belay-storage/belay/internal/manifest"
 )
@@ -18,6 +18,8 @@ type cause struct {
 	parent *manifest.Object
 	// release names the Helm release that is uninstalled.
 	release string
+	// deployer is set if the parent is one, and deletes the object as its member.
+	deployer *gitops.Deployer
 }
 
 // causes holds the objects that an event deletes.
@@ -36,6 +38,8 @@ type deletion struct {
 	spared map[*manifest.Object]sparing
 	// reached lists both, in order.
 	reached []*manifest.Object
+	// namespaces holds the deleted ones by their names.
+	namespaces map[string]*manifest.Object
 }
 
 type sparing struct {
@@ -45,7 +49,7 @@ type sparing struct {
 }
 
 func (w *World) newDeletion() *deletion {
-	return &deletion{World: w, deleted: causes{}, spared: map[*manifest.Object]sparing{}}
+	return &deletion{World: w, deleted: causes{}, spared: map[*manifest.Object]sparing{}, namespaces: map[string]*manifest.Object{}}
 }
 
 func standIn(kind manifest.Kind, name string) *manifest.Object {
@@ -58,14 +62,14 @@ func (w *World) contents(o *manifest.Object) []*manifest.Object {
 	switch o.Kind {
 	case manifest.KindNamespace:
 		return w.byNamespace[o.Name]
-	case kindDefinition:
+	case manifest.KindDefinition:
 		return w.byResource[o.Name]
 	default:
 		return nil
 	}
 }
 
-func (w *World) playDelete(target string) ([]*Fate, error) {
+func (w *World) playDelete(target string) (*deletion, error) {
 	objects, err := w.find(target)
 	if err != nil {
 		return nil, err
@@ -73,17 +77,17 @@ func (w *World) playDelete(target string) ([]*Fate, error) {
 	return w.delete(objects...), nil
 }
 
-func (w *World) delete(objects ...*manifest.Object) []*Fate {
+func (w *World) delete(objects ...*manifest.Object) *deletion {
 	d := w.newDeletion()
 	for _, o := range objects {
 		d.request(o, cause{})
 	}
-	return d.play()
+	return d
 }
 
 // DeleteClaim says what the deletion of one claim does to its data, and is nil if it has none.
 func (w *World) DeleteClaim(claim manifest.Claim) *Fate {
-	for _, fate := range w.delete(claim.Object) {
+	for _, fate := range w.delete(claim.Object).play() {
 		if fate.store.claimObject == claim.Object {
 			return fate
 		}
@@ -91,7 +95,7 @@ func (w *World) DeleteClaim(claim manifest.Claim) *Fate {
 	return nil
 }
 
-func (w *World) playUninstall(target string) ([]*Fate, error) {
+func (w *World) playUninstall(target string) (*deletion, error) {
 	name, members, err := w.findRelease(target)
 	if err != nil {
 		return nil, err
@@ -99,11 +103,11 @@ func (w *World) playUninstall(target string) ([]*Fate, error) {
 	return w.uninstall(name, members), nil
 }
 
-func (w *World) uninstall(name string, members []*manifest.Object) []*Fate {
+func (w *World) uninstall(name string, members []*manifest.Object) *deletion {
 	d := w.newDeletion()
 	for _, o := range members {
 		switch {
-		case strings.EqualFold(strings.TrimSpace(o.Meta.Annotations["helm.sh/resource-policy"]), "keep"):
+		case gitops.HelmKeeps(o):
 			d.spare(o, sparing{reason: "Helm leaves " + w.targetOf(o) + ", which has helm.sh/resource-policy: keep."})
 		case o.Kind == manifest.KindReplicaSet && len(o.Meta.OwnerReferences) > 0:
 			// It has only inherited its Deployment's annotations.
@@ -111,11 +115,11 @@ func (w *World) uninstall(name string, members []*manifest.Object) []*Fate {
 			d.request(o, cause{release: name})
 		}
 	}
-	return d.play()
+	return d
 }
 
 func (d *deletion) spare(o *manifest.Object, why sparing) {
-	if _, known := d.spared[o]; !known {
+	if _, known := d.spared[o]; !known && !d.deleted.has(o) {
 		d.spared[o], d.reached = why, append(d.reached, o)
 	}
 }
@@ -132,6 +136,9 @@ func (d *deletion) request(o *manifest.Object, why cause) {
 		return
 	}
 	d.deleted[o], d.reached = why, append(d.reached, o)
+	if o.Kind == manifest.KindNamespace {
+		d.namespaces[o.Name] = o
+	}
 }
 
 func (d *deletion) refusal(o *manifest.Object, why cause) string {
@@ -187,6 +194,7 @@ func (d *deletion) play() []*Fate {
 				d.request(s.claimObject, cause{parent: o})
 			}
 		}
+		d.followOwnership(o)
 	}
 	var fates []*Fate
 	told := map[*store]int{}
@@ -201,6 +209,11 @@ func (d *deletion) play() []*Fate {
 		for _, s := range d.touching[o] {
 			if _, known := told[s]; !known && s.inline == nil {
 				tell(d.fateOf(s, o))
+			}
+		}
+		if o.Kind == manifest.KindNamespace && d.deleted.has(o) {
+			for _, s := range d.madeIn[o.Name] {
+				tell(d.madeFate(s))
 			}
 		}
 	}
@@ -230,9 +243,16 @@ func (d *deletion) story(s *store, o *manifest.Object) *Fate {
 			}
 		case why.parent == nil:
 			f.stepf("%s is deleted.", name)
+		case why.deployer != nil:
+			f.stepf("%s deletes %s with what deploys it.", why.deployer.Tool(), why.deployer.Substitute(name))
+			if d.own.Evidence(o) == gitops.ByGuess {
+				f.assumef("%s deploys %s, though no label or path says so.", d.targetOf(why.parent), name)
+			}
+		case o == s.claimObject && why.parent == s.owner:
+			f.stepf("%s goes too, because %s.", name, s.made.Reason)
 		case why.parent.Kind == manifest.KindNamespace:
 			f.stepf("%s goes with its namespace.", name)
-		case why.parent.Kind == kindDefinition:
+		case why.parent.Kind == manifest.KindDefinition:
 			f.stepf("%s goes with the definition of its kind.", name)
 		default:
 			f.stepf("The garbage collector deletes %s with its owner.", name)
@@ -250,6 +270,8 @@ func (d *deletion) fateOf(s *store, via *manifest.Object) *Fate {
 		return d.release(d.story(s, s.claimObject))
 	case s.claimObject == nil && s.maker != nil && d.deleted.has(s.maker.Object):
 		return d.templateFate(s)
+	case s.claimObject == nil && s.made != nil:
+		return d.madeFate(s)
 	case d.deleted.has(s.volume.Object):
 		return d.volumeFate(d.story(s, s.volume.Object))
 	case spared:
@@ -261,7 +283,7 @@ func (d *deletion) fateOf(s *store, via *manifest.Object) *Fate {
 	case d.deleted.has(via):
 		return d.story(s, via).endf(Safe, "The claim stays, with its data.")
 	}
-	return s.fate().savedf(d.spared[via].by, "%s", d.spared[via].reason)
+	return d.story(s, d.spared[via].parent).savedf(d.spared[via].by, "%s", d.spared[via].reason)
 }
 
 // templateFate is for a claim that files show only as a workload's template.

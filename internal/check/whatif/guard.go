@@ -13,9 +13,8 @@ import (
 )
 
 const (
-	kindPolicy     manifest.Kind = "ValidatingAdmissionPolicy"
-	kindBinding    manifest.Kind = "ValidatingAdmissionPolicyBinding"
-	kindDefinition manifest.Kind = "CustomResourceDefinition"
+	kindPolicy  manifest.Kind = "ValidatingAdmissionPolicy"
+	kindBinding manifest.Kind = "ValidatingAdmissionPolicyBinding"
 
 	// GuardLabels selects the guard's Deployment.
 	GuardLabels = "app.kubernetes.io/name=belay,app.kubernetes.io/component=guard"

@@ -17,11 +17,11 @@ func (w *World) Rank() []Prediction {
 		harm []int64
 	}
 	var all []ranked
-	add := func(event Event, fates []*Fate) {
-		if !slices.ContainsFunc(fates, (*Fate).AtRisk) {
+	add := func(p Prediction) {
+		if !slices.ContainsFunc(p.Volumes, (*Fate).AtRisk) {
 			return
 		}
-		r := ranked{Prediction: predict(event, fates)}
+		r := ranked{Prediction: p}
 		for _, outcome := range Outcomes() {
 			volumes, bytes := r.Harm(outcome)
 			r.harm = append(r.harm, bytes, int64(volumes))
@@ -29,11 +29,11 @@ func (w *World) Rank() []Prediction {
 		all = append(all, r)
 	}
 	for target, objects := range w.deletable() {
-		add(Event{Delete, target}, w.delete(objects...))
+		add(w.delete(objects...).predict(Event{Delete, target}))
 	}
 	for r, members := range w.releases {
 		if r.name != "" {
-			add(Event{Uninstall, r.String()}, w.uninstall(r.name, members))
+			add(w.uninstall(r.name, members).predict(Event{Uninstall, r.String()}))
 		}
 	}
 	events := []Event{{Action: Import}}
@@ -46,7 +46,7 @@ func (w *World) Rank() []Prediction {
 	for _, event := range events {
 		// The only error is that there is nothing to import.
 		if p, err := w.Play(event); err == nil {
-			add(event, p.Volumes)
+			add(p)
 		}
 	}
 	slices.SortFunc(all, func(a, b ranked) int {
@@ -67,7 +67,7 @@ func (w *World) deletable() map[string][]*manifest.Object {
 		if s.ephemeral {
 			continue
 		}
-		if queue = append(queue, s.claimObject, s.volume.Object); s.maker != nil {
+		if queue = append(queue, s.claimObject, s.volume.Object, s.owner); s.maker != nil {
 			queue = append(queue, s.maker.Object)
 		}
 		if s.terminating() {
@@ -88,9 +88,12 @@ func (w *World) deletable() map[string][]*manifest.Object {
 		if o := queue[i]; !seen[o] {
 			seen[o], targets[w.targetOf(o)] = true, append(targets[w.targetOf(o)], o)
 			queue = append(queue, w.set.Owners(o)...)
+			for _, holder := range w.own.Holders(o) {
+				queue = append(queue, holder.Object)
+			}
 		}
 	}
-	for namespace := range w.byNamespace {
+	for _, namespace := range slices.AppendSeq(slices.Collect(maps.Keys(w.byNamespace)), maps.Keys(w.madeIn)) {
 		o := cmp.Or(w.set.Get(manifest.Ref{Kind: manifest.KindNamespace, Name: namespace}), standIn(manifest.KindNamespace, namespace))
 		targets[w.targetOf(o)] = []*manifest.Object{o}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/belay-storage/belay/internal/check/gitops"
 	"github.com/belay-storage/belay/internal/manifest"
 	"github.com/belay-storage/belay/internal/report"
 )
@@ -59,6 +60,14 @@ func (w *World) findRelease(target string) (name string, members []*manifest.Obj
 		if r.name == name && (namespace == "" || r.namespace == "" || r.namespace == namespace) {
 			if members = append(members, objects...); r.namespace != "" {
 				meanings = append(meanings, r.String())
+			}
+		}
+	}
+	for _, d := range w.own.Deployers {
+		in := cmp.Or(d.Target, w.namespaceOf(d.Object))
+		if d.Is == gitops.HelmRelease && !d.Live && d.Release() == name && (namespace == "" || in == namespace) {
+			if members = append(members, d.Object); !slices.Contains(meanings, in+"/"+name) {
+				meanings = append(meanings, in+"/"+name)
 			}
 		}
 	}

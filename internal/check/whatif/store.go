@@ -24,6 +24,9 @@ type store struct {
 	class           manifest.Class
 	// maker is the workload whose template makes the claim.
 	maker *manifest.Workload
+	// owner is the operator's resource or the release that makes the claim, as made describes.
+	owner *manifest.Object
+	made  *check.Made
 	// users are pods or, where files have none, the workloads that make them.
 	users []*manifest.Workload
 	// inline is the source of a volume that a pod describes itself.
@@ -43,7 +46,7 @@ func (s *store) objects() []*manifest.Object {
 	for _, user := range s.users {
 		objects = append(objects, user.Object)
 	}
-	return slices.DeleteFunc(objects, func(o *manifest.Object) bool { return o == nil })
+	return slices.DeleteFunc(append(objects, s.owner), func(o *manifest.Object) bool { return o == nil })
 }
 
 // driver is a CSI driver's name, a provisioner's, or an in-tree source's field. It is empty if the input does not tell.
@@ -113,6 +116,9 @@ func (s *store) fate(steps ...string) *Fate {
 		f.Volume = s.volume.Name
 	}
 	position := f.Object().Position
+	if s.made != nil && s.claimObject == nil {
+		position = s.made.Position
+	}
 	f.File, f.Line = position.File, position.Line
 	return f
 }

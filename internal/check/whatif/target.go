@@ -6,32 +6,24 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"github.com/belay-storage/belay/internal/manifest"
 	"github.com/belay-storage/belay/internal/report"
 )
 
-// resourceOf returns the plural and the group by which kubectl knows an object's kind.
-func resourceOf(o *manifest.Object) schema.GroupResource {
-	plural, _ := meta.UnsafeGuessKindToResource(schema.FromAPIVersionAndKind(o.APIVersion, string(o.Kind)))
-	return plural.GroupResource()
-}
-
 func shortName(word string) manifest.Kind {
 	return map[string]manifest.Kind{
 		"ns": manifest.KindNamespace, "no": manifest.KindNode, "po": manifest.KindPod, "cm": manifest.KindConfigMap,
-		"pv": manifest.KindVolume, "pvc": manifest.KindClaim, "sc": manifest.KindClass, "crd": kindDefinition, "crds": kindDefinition,
+		"pv": manifest.KindVolume, "pvc": manifest.KindClaim, "sc": manifest.KindClass, "crd": manifest.KindDefinition, "crds": manifest.KindDefinition,
 		"deploy": manifest.KindDeployment, "sts": manifest.KindStatefulSet, "ds": manifest.KindDaemonSet,
 		"rs": manifest.KindReplicaSet, "rc": manifest.KindReplicationController, "cj": manifest.KindCronJob,
+		"app": "Application", "apps": "Application", "appset": "ApplicationSet", "ks": "Kustomization", "hr": "HelmRelease",
 	}[word]
 }
 
 // isKind reads a kind as kubectl does: in any case, plural or short, with or without its group.
 func isKind(o *manifest.Object, text string) bool {
 	word, group, _ := strings.Cut(strings.ToLower(text), ".")
-	resource := resourceOf(o)
+	resource := o.Resource()
 	return (word == strings.ToLower(string(o.Kind)) || word == resource.Resource || shortName(word) == o.Kind) &&
 		(group == "" || resource.Group == "" || strings.HasSuffix(group, resource.Group))
 }
@@ -51,8 +43,8 @@ func (w *World) find(target string) ([]*manifest.Object, error) {
 		}
 	}
 	// The input may have what is in a namespace or of a custom kind, without the object that stands for it.
-	for _, implied := range []manifest.Kind{manifest.KindNamespace, kindDefinition} {
-		if o := standIn(implied, name); len(found) == 0 && isKind(o, kind) && len(w.contents(o)) > 0 {
+	for _, implied := range []manifest.Kind{manifest.KindNamespace, manifest.KindDefinition} {
+		if o := standIn(implied, name); len(found) == 0 && isKind(o, kind) && len(w.contents(o))+len(w.deployersInto[name]) > 0 {
 			return []*manifest.Object{o}, nil
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"math"
 	"slices"
 	"strings"
+
+	"github.com/belay-storage/belay/internal/check"
 )
 
 // Outcome is what becomes of a volume.
@@ -92,14 +94,16 @@ type Prediction struct {
 	Event string `json:"event"`
 	// Volumes are those that the event touches, the worst first.
 	Volumes []*Fate `json:"volumes"`
+	// NotJudged are the objects in the event's reach that may own volumes, and for which it could not be played.
+	NotJudged []check.Unjudged `json:"notJudged,omitempty"`
 }
 
-func predict(event Event, fates []*Fate) Prediction {
+func predict(event Event, fates []*Fate, notJudged []check.Unjudged) Prediction {
 	slices.SortStableFunc(fates, func(a, b *Fate) int {
 		return cmp.Or(cmp.Compare(a.Outcome.rank(), b.Outcome.rank()), cmp.Compare(b.Bytes, a.Bytes),
 			strings.Compare(a.Claim, b.Claim), strings.Compare(a.Volume, b.Volume))
 	})
-	return Prediction{Event: event.String(), Volumes: append([]*Fate{}, fates...)}
+	return Prediction{Event: event.String(), Volumes: append([]*Fate{}, fates...), NotJudged: notJudged}
 }
 
 // Harm counts the volumes at risk that have an outcome, and their size.
@@ -168,12 +172,13 @@ func Parse(text string) (Event, error) {
 // Play predicts an event. A target that the world lacks is an error, so that a slip never looks safe.
 func (w *World) Play(event Event) (Prediction, error) {
 	var fates []*Fate
+	var played *deletion
 	var err error
 	switch event.Action {
 	case Delete:
-		fates, err = w.playDelete(event.Target)
+		played, err = w.playDelete(event.Target)
 	case Uninstall:
-		fates, err = w.playUninstall(event.Target)
+		played, err = w.playUninstall(event.Target)
 	case NodeDown:
 		fates, err = w.onNode(event.Target, w.nodeDown)
 	case KubeletRestart:
@@ -188,5 +193,8 @@ func (w *World) Play(event Event) (Prediction, error) {
 	if err != nil {
 		return Prediction{}, fmt.Errorf("%s: %w", event, err)
 	}
-	return predict(event, fates), nil
+	if played != nil {
+		return played.predict(event), nil
+	}
+	return predict(event, fates, w.NotJudged(event.Action)), nil
 }

@@ -217,6 +217,7 @@ destroyed: jobs/queue\x1b[2J (1Gi, shop.yaml:51)
   Assumed: Neither the claim's volume nor its class is in the input. The policy is taken to be Delete, the default of a class.
 
 1 destroyed.
+1 object may own volumes and was not judged: Broker/jobs/main (its kind is not known).
 `, text.String()); diff != "" {
 		t.Error(diff)
 	}

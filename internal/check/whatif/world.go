@@ -29,6 +29,7 @@ type Input struct {
 type World struct {
 	input   Input
 	set     *manifest.Set
+	own     *check.Ownership
 	guard   guard
 	nodes   []manifest.Node
 	plugins check.Plugins
@@ -41,7 +42,11 @@ type World struct {
 	byNamespace, named map[string][]*manifest.Object
 	// byResource holds objects by the name that a definition of their kind would have.
 	byResource map[string][]*manifest.Object
-	releases   map[release][]*manifest.Object
+	// madeIn holds, by namespace, the claims that only an operator's resource or a release's values show.
+	madeIn map[string][]*store
+	// deployersInto holds deployers by the namespace that they deploy to, which is seldom their own.
+	deployersInto map[string][]*manifest.Object
+	releases      map[release][]*manifest.Object
 }
 
 // mostOrdinals is how many claims of one template are told apart.
@@ -54,9 +59,10 @@ func New(input Input) *World {
 		byNamespace: map[string][]*manifest.Object{}, named: map[string][]*manifest.Object{}, byResource: map[string][]*manifest.Object{},
 	}
 	w.guard, w.nodes, w.plugins = findGuard(w.set), w.set.Nodes(), check.PluginsIn(w.set, input.Elsewhere)
-	for _, o := range w.set.All() {
+	w.own = check.NewOwnership(w.set, input.Knowledge)
+	for _, o := range w.own.Objects() {
 		w.named[o.Name] = append(w.named[o.Name], o)
-		if resource := resourceOf(o); resource.Group != "" {
+		if resource := o.Resource(); resource.Group != "" {
 			w.byResource[resource.String()] = append(w.byResource[resource.String()], o)
 		}
 		if namespace := w.namespaceOf(o); namespace != "" {
@@ -69,7 +75,10 @@ func New(input Input) *World {
 		for _, o := range s.objects() {
 			w.touching[o] = append(w.touching[o], s)
 		}
-		w.byDriver[s.driver()] = append(w.byDriver[s.driver()], s)
+		// Of a claim that only its owner shows, the pods are not known.
+		if s.made == nil || s.claimObject != nil {
+			w.byDriver[s.driver()] = append(w.byDriver[s.driver()], s)
+		}
 	}
 	w.placeStores()
 	return w
@@ -106,26 +115,21 @@ func merge(input Input) *manifest.Set {
 
 func inCluster(input Input, o *manifest.Object) bool {
 	ref := o.Ref
-	if !clusterScoped(o.Kind) {
+	if !o.Kind.IsClusterWide() {
 		ref.Namespace = cmp.Or(ref.Namespace, input.Namespace)
 	}
 	return input.Cluster.Get(ref) != nil
 }
 
-func clusterScoped(kind manifest.Kind) bool {
-	return slices.Contains([]manifest.Kind{manifest.KindVolume, manifest.KindClass, manifest.KindDriver, manifest.KindAttachment,
-		manifest.KindNode, manifest.KindNamespace, kindPolicy, kindBinding, kindDefinition}, kind)
-}
-
 // namespaceOf is empty for an object that is in none.
 func (w *World) namespaceOf(o *manifest.Object) string {
 	switch {
-	case clusterScoped(o.Kind):
+	case o.Kind.IsClusterWide():
 		return ""
 	case o.Live:
 		return o.Namespace
 	}
-	return cmp.Or(o.Namespace, w.input.Namespace, metav1.NamespaceDefault)
+	return cmp.Or(w.own.NamespaceOf(o), w.input.Namespace, metav1.NamespaceDefault)
 }
 
 func (w *World) findStores() {
@@ -162,6 +166,7 @@ func (w *World) findStores() {
 	for _, workload := range w.set.Workloads() {
 		w.addOwnStores(workload, stores)
 	}
+	w.addMadeStores()
 }
 
 // running returns the pods that have not ended or, if there is no pod, the workloads of files.

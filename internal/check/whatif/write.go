@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/belay-storage/belay/internal/check"
 	"github.com/belay-storage/belay/internal/report"
 )
 
@@ -53,14 +54,32 @@ func (p Prediction) WriteText(to io.Writer) error {
 			summary = append(summary, fmt.Sprintf("%d %s", counts[outcome], outcome))
 		}
 	}
-	fmt.Fprintf(out, "%s.\n", cmp.Or(strings.Join(summary, ", "), "It touches no volume"))
+	switch {
+	case summary != nil:
+		fmt.Fprintf(out, "%s.\n", strings.Join(summary, ", "))
+	case len(p.NotJudged) > 0:
+		fmt.Fprintln(out, "What it does to volumes is not known.")
+	default:
+		fmt.Fprintln(out, "It touches no volume.")
+	}
+	writeNotJudged(out, p.NotJudged)
 	return out.Flush()
 }
 
+func writeNotJudged(to io.Writer, notJudged []check.Unjudged) {
+	if len(notJudged) > 0 {
+		fmt.Fprintln(to, report.Printable(check.DescribeUnjudged(notJudged)))
+	}
+}
+
 // WriteRanking writes what Rank returned, an event a line.
-func WriteRanking(to io.Writer, ranking []Prediction) error {
+func WriteRanking(to io.Writer, ranking []Prediction, notJudged []check.Unjudged) error {
 	if len(ranking) == 0 {
-		_, err := fmt.Fprintln(to, "No single event harms a volume.")
+		verdict := "No single event harms a volume."
+		if len(notJudged) > 0 {
+			verdict = "Whether any event harms a volume is not known. " + report.Printable(check.DescribeUnjudged(notJudged))
+		}
+		_, err := fmt.Fprintln(to, verdict)
 		return err
 	}
 	table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
@@ -76,5 +95,6 @@ func WriteRanking(to io.Writer, ranking []Prediction) error {
 		fmt.Fprintln(table, report.Printable(p.Event))
 	}
 	fmt.Fprintln(table, "\nGive --what-if one of these events to see its steps, and what it assumes.")
+	writeNotJudged(table, notJudged)
 	return table.Flush()
 }
