@@ -26,7 +26,7 @@ var claimTemplateChanged = &Rule{
 	Summary: "A change to a claim template, which cannot be applied",
 	Harm: "A StatefulSet's `volumeClaimTemplates` are immutable, so the update is refused, even for a larger size. People then delete the StatefulSet, its release " +
 		"or its claims to get past the error, and lose the data. The claims that exist never follow the template. The same holds for a class in an operator's resource or a release's values.",
-	Fix: "Keep the template. To grow the claims, edit each one, delete the StatefulSet with `--cascade=orphan`, and then apply the new template. For another class, use `belay migrate`.",
+	Fix: "Keep the template. To grow the claims, edit each one, run `kubectl delete statefulset NAME --cascade=orphan`, and then apply the new template. For another class, use `belay migrate`.",
 }
 
 func (d *change) compareSize(o *manifest.Object, at manifest.Position, subject string, was, is resource.Quantity) bool {
