@@ -36,9 +36,12 @@ func (c *Cluster) Kill(ctx context.Context, pod *corev1.Pod, name string) error 
 		status := statusOf(current, name)
 		last := status.LastTerminationState.Terminated
 		switch {
-		case status.State.Running == nil || last == nil || !strings.HasSuffix(last.ContainerID, victim.ID):
+		case strings.HasSuffix(status.ContainerID, victim.ID):
+			return fmt.Errorf("the killed one is %s", describe(status))
+		case status.State.Running == nil:
 			return fmt.Errorf("it is %s", describe(status))
-		case last.ExitCode != killedStatus:
+		// Kubelet loses the last state if it removes the dead container first.
+		case last != nil && strings.HasSuffix(last.ContainerID, victim.ID) && last.ExitCode != killedStatus:
 			return Final(fmt.Errorf("it ended with status %d, and not from the kill", last.ExitCode))
 		}
 		return nil

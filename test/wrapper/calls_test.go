@@ -29,6 +29,41 @@ func TestALateDaemonThatDiesFailsThePublish(t *testing.T) {
 	}
 }
 
+func TestPublishWaitsForADaemonThatHasNoPathInItsCommandLineYet(t *testing.T) {
+	t.Parallel()
+	for name, prelude := range map[string]string{
+		"in a variable": "sleep 3; ",
+		"in a file":     `echo "$MOUNTPOINT" >"$HOME/path"; exec env -u MOUNTPOINT sh -c 'sleep 0.2; export MOUNTPOINT=$(cat "$HOME/path"); eval "$DAEMON"'; `,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := describe(t, started(t), "volume", harness.Dummyfs(), at(plaindriver.AtPublish)...)
+			s.Secrets = map[string]string{"DAEMON": s.Context[plaindriver.KeyCommand]}
+			s.Context[plaindriver.KeyCommand] = prelude + s.Context[plaindriver.KeyCommand]
+			s.must(errors.Join(s.Stage(), s.Publish(pod)))
+			s.must(s.work())
+			s.leave()
+		})
+	}
+}
+
+// The holder hears of a mount before it hears of its daemon.
+func TestAKillAsTheFirstDaemonMountsLeavesTheVolumeUsable(t *testing.T) {
+	s := describe(t, started(t), "volume", harness.Dummyfs())
+	first := make(chan error, 1)
+	go func() { first <- s.Stage() }()
+	for len(first) == 0 {
+		if notes, _ := filepath.Glob(filepath.Join(string(s.State), "drivers/*/mounts/*/mount.json")); len(notes) > 0 {
+			break
+		}
+		time.Sleep(time.Millisecond)
+	}
+	killContainer(s)
+	s.AwaitPlugin()
+	harness.Eventually(t, s.Stage)
+	s.must(errors.Join(s.Publish(pod), s.work()))
+	s.leave()
+}
+
 // Drivers remove a mount point that they find bare, or on which a mount has failed.
 func TestThePluginsRmdirLeavesTheNodesMount(t *testing.T) {
 	s := describe(t, started(t), "volume", harness.Dummyfs(), at(plaindriver.AtPublish)...)

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"slices"
-	"time"
 
 	"github.com/moby/sys/mountinfo"
 
@@ -14,7 +12,6 @@ import (
 	"github.com/belay-storage/belay/internal/keep/supervise"
 	"github.com/belay-storage/belay/internal/linux/fusemount"
 	"github.com/belay-storage/belay/internal/linux/mount"
-	"github.com/belay-storage/belay/internal/linux/proc"
 	"github.com/belay-storage/belay/internal/volume"
 )
 
@@ -212,38 +209,4 @@ func (w *Wrapper) credit(k *kept, call Call, began supervise.Instant) {
 			w.calls[i].Behind = slices.DeleteFunc(slices.Clone(staged.Behind), func(id string) bool { return id == k.ID })
 		}
 	}
-}
-
-// awaitMounts waits for the daemons that a call has started. Some plugins answer before theirs has mounted.
-func (w *Wrapper) awaitMounts(ctx context.Context, p *plugin, call Call) error {
-	const interval = 50 * time.Millisecond
-	ctx, cancel := context.WithTimeout(ctx, w.Settings.StartTimeout)
-	defer cancel()
-	var started bool
-	// A process that forks and exits hides its child from one look.
-	for misses := 0; ; misses++ {
-		if found, err := p.view.at(call.Path); err != nil || len(found) > 0 {
-			break
-		}
-		if slices.ContainsFunc(proc.Below(os.Getpid()), func(process proc.Process) bool { return proc.Names(process.PID, call.Path) }) {
-			if started, misses = true, 0; supervise.Sleep(ctx, interval) {
-				continue
-			}
-		} else if misses < 2 {
-			continue
-		}
-		if started {
-			return refuse("a process has been started for %s, and has not mounted there", call.Path)
-		}
-		if !call.Stages && p.view.isEmptyFolder(call.Path) {
-			return refuse("nothing is mounted at %s, though %w", call.Path, ErrRemembered)
-		}
-		break
-	}
-	for _, k := range w.all(func(k *kept) bool { return keep.Within(k.Path, call.Path) && !k.Established }) {
-		if w.Await(ctx, func() bool { return k.Established || k.gone }); !supervise.View(&w.Monitor, func() bool { return k.Established }) {
-			return refuse("the daemon of %s has mounted, and does not serve", k.Path)
-		}
-	}
-	return nil
 }

@@ -34,8 +34,9 @@ type kept struct {
 	status   Status
 	// stale says that the status is due to be asked for.
 	stale bool
-	// since is when this wrapper got it.
-	since supervise.Instant
+	// since is when this wrapper got it, and inherited says that an earlier one had it.
+	since     supervise.Instant
+	inherited bool
 	// run is the latest. mountedBy is the plugin whose daemon has last mounted.
 	run       *run
 	mountedBy *plugin
@@ -54,13 +55,13 @@ type kept struct {
 }
 
 // keep takes over a hand-over, and keeps its mount from now on.
-func (w *Wrapper) keep(h handover) (*kept, error) {
+func (w *Wrapper) keep(h handover, inherited bool) (*kept, error) {
 	const mostCrashes = 3
 	if h.Crashes >= mostCrashes {
 		h.drop()
 		return nil, errors.New("it has made one relay after another fail")
 	}
-	k := &kept{Monitor: &w.Monitor, w: w, handover: h, log: w.Log.With("path", h.Path), stale: true, since: supervise.Now()}
+	k := &kept{Monitor: &w.Monitor, w: w, handover: h, log: w.Log.With("path", h.Path), stale: true, since: supervise.Now(), inherited: inherited}
 	k.progress = keep.Progress{LastExit: h.LastExit, LastPause: h.LastPause, Failures: h.Failures, DownSince: cmp.Or(h.DownSince, supervise.Now())}
 	supervised := make(chan struct{})
 	defer close(supervised)

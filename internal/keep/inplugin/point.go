@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/keep"
@@ -50,7 +51,7 @@ func (p point) begin(call launch.MountCall) (*kept, error) {
 	if err != nil {
 		return nil, err
 	}
-	k, err := p.keep(made)
+	k, err := p.keep(made, false)
 	if err == nil {
 		// A mount that reached the node first would be left dead by a kill now.
 		p.awaitNoted(p.by.calls)
@@ -67,23 +68,29 @@ func (point) Remount(bool) error { return launch.ErrLeftToKernel }
 // Unmount lets a kept mount leave the node only where kubelet has asked for that.
 func (p point) Unmount(flags int) error {
 	path, k := p.target.Canonical, p.onDevice(p.target.Device)
-	var asked bool
+	var asked, released bool
 	var serving *run
 	p.Update(func() {
 		asked = slices.ContainsFunc(p.underWay, func(a *activity) bool { return a.undoes && keep.Within(path, a.Path) })
 		switch own := p.find(func(k *kept) bool { return k.Path == path }); {
 		case own == nil:
 		case own.Ending:
-			own.released = own.drained
+			own.released, released = own.drained, own.drained
 		case own != k || p.retiring:
 		case own.Established && len(own.users()) == 0 && !slices.ContainsFunc(p.underWay, own.isFor):
 			own.end()
-			own.shown, own.released = false, true
+			own.shown, own.released, released = false, true, true
 		default:
 			own.hide()
 			serving = own.run
 		}
 	})
+	if released {
+		// The ending goes on from here, and may take the mount away first.
+		return p.by.view.hide(func(m *mountinfo.Info) bool {
+			return m.Mountpoint == path && (m.Source == emptySource || k != nil && mount.DeviceOf(m) == p.target.Device)
+		})
+	}
 	if k == nil {
 		return p.by.view.unmount(p.target, flags)
 	}

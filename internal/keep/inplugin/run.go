@@ -157,7 +157,7 @@ func (r *run) execute(last *run) launch.Ended {
 	}
 	var repeats bool
 	r.Update(func() {
-		repeats = r.Daemon != ""
+		repeats = r.inherited || r.Daemon != ""
 		r.open, r.repeating = true, repeats
 	})
 	ctx, cancel := context.WithCancel(r.by.calls)

@@ -109,7 +109,7 @@ func (w *Wrapper) adopt(c conn, given welcome) {
 	w.Update(func() { w.connect(c, &given) })
 	for _, h := range given.mounts {
 		// One mount must not keep the driver from all its others.
-		if _, err := w.keep(h); err != nil {
+		if _, err := w.keep(h, true); err != nil {
 			ending := abandon(nil, w.folder, h.handoverFacts)
 			ending.Severed = "its state cannot be used (" + err.Error() + ")"
 			w.Log.Error("a mount has ended", "path", h.Path, "reason", ending.Severed, "loss", ending.Loss)

@@ -86,6 +86,12 @@ func Names(pid int, text string) bool {
 	return bytes.Contains(line, []byte(text))
 }
 
+// HasInEnvironment says whether a text is in the variables with which a process has started.
+func HasInEnvironment(pid int, text string) bool {
+	variables, _ := os.ReadFile(Path(pid, "environ")) // It may have exited.
+	return bytes.Contains(variables, []byte(text))
+}
+
 // HasOpen says whether a process has a descriptor whose link in /proc reads as name.
 func HasOpen(pid int, name string) (bool, error) {
 	entries, err := os.ReadDir(Path(pid, "fd"))
