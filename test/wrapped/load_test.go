@@ -3,6 +3,7 @@ package wrapped_test
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"slices"
 	"testing"
@@ -30,12 +31,17 @@ done
 `
 
 func TestManyVolumesServeAgainAfterARestart(t *testing.T) {
-	count, begin := 2, suite.Begin
-	if suite.Soak() {
-		count, begin = 50, suite.BeginAlone
+	ctx, count := t.Context(), 2
+	var d *driver
+	switch {
+	case !suite.Soak():
+		d = beginPlain(t, "many")
+	case os.Getenv("BELAY_WRAP_DRIVER") != "":
+		count, d = 50, beginAny(t, "many")
+	default:
+		suite.BeginAlone(t)
+		count, d = 50, install(t, "many", plainFolder)
 	}
-	ctx := begin(t)
-	d := install(t, "many", plainFolder)
 	d.wrap(t)
 	u := d.newUser(t)
 	pod := lab.App{Name: "all", Command: []string{"sh", "-c", everyVolume, "-", lab.MountPath}}.Pod()

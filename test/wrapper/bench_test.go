@@ -13,7 +13,7 @@ import (
 )
 
 // BenchmarkFiftyVolumesComeBack compares the time from a wrapped plugin's start until every volume serves again with the
-// time that the plugin takes to mount them all when it is alone.
+// time that the plugin takes to mount them all when it is alone, four at a time.
 func BenchmarkFiftyVolumesComeBack(b *testing.B) {
 	for name, daemon := range map[string]harness.Daemon{"bindfs": harness.Bindfs(), "rclone": cachedRclone()} {
 		b.Run(name, func(b *testing.B) {
@@ -25,8 +25,9 @@ func BenchmarkFiftyVolumesComeBack(b *testing.B) {
 				}
 				return volumes
 			}
-			timeEach := func(volumes []*rig.Foreign, work func(*rig.Foreign) error) time.Duration {
+			timeEach := func(volumes []*rig.Foreign, atOnce int, work func(*rig.Foreign) error) time.Duration {
 				var working errgroup.Group
+				working.SetLimit(atOnce)
 				began := time.Now()
 				for _, v := range volumes {
 					working.Go(func() error { return work(v) })
@@ -47,19 +48,19 @@ func BenchmarkFiftyVolumesComeBack(b *testing.B) {
 
 			plain.StartUnwrapped()
 			plain.AwaitPlugin()
-			alone := timeEach(volumesOf(plain), mount)
+			alone := timeEach(volumesOf(plain), 4, mount)
 			plain.End(syscall.SIGKILL)
 
 			wrapped.StartHolder()
 			wrapped.StartContainer()
 			wrapped.AwaitPlugin()
 			volumes := volumesOf(wrapped)
-			timeEach(volumes, mount)
+			timeEach(volumes, 4, mount)
 			var back time.Duration
 			for b.Loop() {
 				wrapped.End(syscall.SIGKILL)
 				wrapped.StartContainer()
-				back += timeEach(volumes, write)
+				back += timeEach(volumes, len(volumes), write)
 			}
 			back /= time.Duration(b.N)
 			b.ReportMetric(alone.Seconds(), "s-alone")

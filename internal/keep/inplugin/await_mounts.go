@@ -2,7 +2,6 @@ package inplugin
 
 import (
 	"context"
-	"os"
 	"slices"
 	"time"
 
@@ -15,7 +14,7 @@ import (
 func (w *Wrapper) awaitMounts(ctx context.Context, p *plugin, call Call) error {
 	ctx, cancel := context.WithTimeout(ctx, w.Settings.StartTimeout)
 	defer cancel()
-	if err := p.awaitMountCall(ctx, call); err != nil {
+	if err := w.awaitMountCall(ctx, p, call); err != nil {
 		return err
 	}
 	for _, k := range w.all(func(k *kept) bool { return keep.Within(k.Path, call.Path) && !k.Established }) {
@@ -27,7 +26,7 @@ func (w *Wrapper) awaitMounts(ctx context.Context, p *plugin, call Call) error {
 }
 
 // awaitMountCall returns once something is mounted at a call's path, or nothing is going to be.
-func (p *plugin) awaitMountCall(ctx context.Context, call Call) error {
+func (w *Wrapper) awaitMountCall(ctx context.Context, p *plugin, call Call) error {
 	const (
 		interval = 50 * time.Millisecond
 		// One look misses a process that is starting a program, or the child of one that has just exited.
@@ -35,12 +34,15 @@ func (p *plugin) awaitMountCall(ctx context.Context, call Call) error {
 		// A Stage may well mount nothing. A Publish that has left a bare folder is worth a longer wait.
 		publishLooks = int(2 * time.Second / interval)
 	)
+	isFor := func(process proc.Process) bool {
+		return proc.Names(process.PID, call.Path) || proc.HasInEnvironment(process.PID, call.Path)
+	}
 	var started bool
 	for misses := 0; ; {
 		if found, err := p.view.at(call.Path); err != nil || len(found) > 0 {
 			return nil //nolint:nilerr // The caller asks the view again.
 		}
-		if misses++; isAnyProcessFor(call.Path) {
+		if misses++; slices.ContainsFunc(w.butServing(), isFor) {
 			started, misses = true, 0
 		}
 		bare := !call.Stages && p.view.isEmptyFolder(call.Path)
@@ -55,11 +57,4 @@ func (p *plugin) awaitMountCall(ctx context.Context, call Call) error {
 		}
 		return nil
 	}
-}
-
-// isAnyProcessFor says whether a process in the container has been given a path, as an argument or in a variable.
-func isAnyProcessFor(path string) bool {
-	return slices.ContainsFunc(proc.Below(os.Getpid()), func(process proc.Process) bool {
-		return proc.Names(process.PID, path) || proc.HasInEnvironment(process.PID, path)
-	})
 }

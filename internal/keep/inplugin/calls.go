@@ -73,7 +73,9 @@ func (w *Wrapper) Do(ctx context.Context, call Call, send func(context.Context) 
 		return err
 	}
 	defer unlock()
-	if call, err = w.make(ctx, p, call, send); err != nil {
+	done := w.starts.turn(ctx, nil)
+	call, err = w.make(ctx, p, call, send)
+	if done(); err != nil {
 		return err
 	}
 	w.awaitNoted(ctx)

@@ -195,9 +195,13 @@ func (k *kept) serves(call Call) bool {
 
 // users returns the calls in force that the mount serves, but for those that the plugin is undoing.
 func (k *kept) users() []Call {
-	return slices.DeleteFunc(slices.Clone(k.w.calls), func(call Call) bool {
-		return !k.serves(call) || slices.ContainsFunc(k.w.underWay, func(a *activity) bool { return a.undoes && a.Path == call.Path })
-	})
+	return slices.DeleteFunc(slices.Clone(k.w.calls), func(call Call) bool { return !k.isUsedBy(call) })
+}
+
+func (k *kept) isUsed() bool { return slices.ContainsFunc(k.w.calls, k.isUsedBy) }
+
+func (k *kept) isUsedBy(call Call) bool {
+	return k.serves(call) && !slices.ContainsFunc(k.w.underWay, func(a *activity) bool { return a.undoes && a.Path == call.Path })
 }
 
 func (k *kept) isOfVolume(volume string) bool {
@@ -208,7 +212,7 @@ func (k *kept) isOfVolume(volume string) bool {
 // plugin's own, and none one that was made for another pod.
 func (k *kept) concerns(call Call) bool {
 	owner, owned := k.owner()
-	return k.serves(call) || owner.Stages && owner.Volume == call.Volume || !owned && len(k.users()) > 0
+	return k.serves(call) || owner.Stages && owner.Volume == call.Volume || !owned && k.isUsed()
 }
 
 // owner returns the call in force at whose path the mount lies. There is none for one in a folder of the plugin's own.

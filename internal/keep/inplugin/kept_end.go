@@ -40,7 +40,7 @@ func (k *kept) sever(reason string) {
 // orphaned says that the daemon is gone, and that no call would bring another. It runs under the monitor.
 func (k *kept) orphaned() bool {
 	inCall := slices.ContainsFunc(k.w.underWay, func(a *activity) bool { return !a.undoes })
-	return !k.progress.Serving && len(k.users()) == 0 && !inCall && (k.Established || k.inherited && k.mountedBy == nil)
+	return !k.progress.Serving && !inCall && !k.isUsed() && (k.Established || k.inherited && k.mountedBy == nil)
 }
 
 // live returns once the mount has ended, or is ready for the next wrapper.
@@ -87,7 +87,7 @@ func (k *kept) retire() {
 func (k *kept) drain(interrupted func() bool) bool {
 	ctx := context.Background()
 	k.Update(func() {
-		if k.end(); len(k.users()) == 0 && !k.progress.Serving || k.w.stopping && k.w.plugin.hasExited() {
+		if k.end(); !k.isUsed() && !k.progress.Serving || k.w.stopping && k.w.plugin.hasExited() {
 			k.endBy = supervise.After(orphanPatience)
 		}
 	})

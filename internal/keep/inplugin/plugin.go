@@ -52,7 +52,7 @@ func (w *Wrapper) startPlugin() (*plugin, error) {
 	p.calls, p.stopCalls = context.WithCancel(context.Background())
 	var child proc.Child
 	p.trap, child, err = launch.StartTrapped(launch.TrapConfig{
-		Reaper: w.reaper, Processes: func() []proc.Process { return w.reaper.Descendants(ofPlugin) },
+		Reaper: w.reaper, Processes: w.butServing,
 		Find: func(target launch.Target) launch.Point {
 			// A process that has a namespace of its own would not see the mount that it is given.
 			if namespace, _ := os.Readlink(proc.Path(target.Caller, "ns/mnt")); namespace != p.view.name {
@@ -84,6 +84,25 @@ func (w *Wrapper) startPlugin() (*plugin, error) {
 		}
 	})
 	return p, nil
+}
+
+// butServing lists the plugin's processes, but for the daemons that serve. A search of those would slow each mount with the number of the others.
+func (w *Wrapper) butServing() []proc.Process {
+	serving := supervise.View(&w.Monitor, func() map[proc.ID]bool {
+		found := map[proc.ID]bool{}
+		for _, k := range w.mounts {
+			if k.progress.Serving && k.run != nil && !k.run.daemon.shared {
+				found[k.run.daemon.server] = true
+			}
+		}
+		return found
+	})
+	return w.reaper.Descendants(func(process proc.Process) proc.Fate {
+		if serving[process.ID] {
+			return proc.Spare
+		}
+		return ofPlugin(process)
+	})
 }
 
 // ofPlugin dooms all but the relays' helpers.

@@ -77,7 +77,7 @@ func (p point) Unmount(flags int) error {
 		case own.Ending:
 			own.released, released = own.drained, own.drained
 		case own != k || p.retiring:
-		case own.Established && len(own.users()) == 0 && !slices.ContainsFunc(p.underWay, own.isFor):
+		case own.Established && !own.isUsed() && !slices.ContainsFunc(p.underWay, own.isFor):
 			own.end()
 			own.shown, own.released, released = false, true, true
 		default:

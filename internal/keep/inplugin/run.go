@@ -147,23 +147,28 @@ func (r *run) giveWay() {
 }
 
 func (r *run) execute(last *run) launch.Ended {
+	queued := func(waits bool) { r.tell(launch.Notice{Queued: &waits}) }
 	if last != nil && !supervise.View(r.Monitor, func() bool { return last.over }) {
-		r.tell(launch.Notice{Queued: new(true)})
+		queued(true)
 		r.Await(context.Background(), func() bool { return last.over })
-		r.tell(launch.Notice{Queued: new(false)})
+		queued(false)
+	}
+	repeats, done := supervise.View(r.Monitor, func() bool { return r.inherited || r.Daemon != "" }), func() {}
+	if repeats {
+		done = r.w.starts.turn(r.told, queued)
 	}
 	if r.by == nil || r.told.Err() != nil {
+		done()
 		return launch.Ended{}
 	}
-	var repeats bool
-	r.Update(func() {
-		repeats = r.inherited || r.Daemon != ""
-		r.open, r.repeating = true, repeats
-	})
+	r.Update(func() { r.open, r.repeating = true, repeats })
 	ctx, cancel := context.WithCancel(r.by.calls)
 	var repeating sync.WaitGroup
 	if repeats {
-		repeating.Go(func() { r.bringBack(ctx) })
+		repeating.Go(func() {
+			defer done()
+			r.bringBack(ctx)
+		})
 	}
 	r.Await(r.told, func() bool { return r.failure != "" })
 	r.joining.Lock()

@@ -59,7 +59,7 @@ func (w *Wrapper) Undo(ctx context.Context, id, path string, send func(context.C
 	release()
 	// The plugin may have unmounted a folder of its own meanwhile.
 	ended := func() bool {
-		return w.find(func(k *kept) bool { return slices.Contains(ending, k) || k.Ending && len(k.users()) == 0 && k.released }) == nil
+		return w.find(func(k *kept) bool { return slices.Contains(ending, k) || k.Ending && !k.isUsed() && k.released }) == nil
 	}
 	if !w.Await(ctx, ended) {
 		return refuse("the volume is unmounted, and its daemon has not exited yet")

@@ -53,6 +53,7 @@ type Wrapper struct {
 	notifiers keep.Notifiers
 	// volumes keeps the calls for one volume apart, be they kubelet's or repeats.
 	volumes volume.Locks
+	starts  pacer
 	// nodeProc leads to the node's /proc once a holder has been there, which it has before any mount is kept.
 	nodeProc string
 
@@ -80,7 +81,7 @@ type Wrapper struct {
 
 // NewWrapper takes over the reaping of children.
 func NewWrapper(config Config) (*Wrapper, error) {
-	w := &Wrapper{Config: config, folder: config.StateDir.driver(config.Driver), warned: map[string]bool{}}
+	w := &Wrapper{Config: config, folder: config.StateDir.driver(config.Driver), starts: newPacer(), warned: map[string]bool{}}
 	if err := CheckDriver(config.Driver); err != nil {
 		return nil, err
 	}

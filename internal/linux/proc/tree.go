@@ -2,6 +2,7 @@ package proc
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -137,4 +138,12 @@ func (s *survey) scannedChildren(parent int) []int {
 		}
 	}
 	return pids
+}
+
+// Runnable counts the machine's threads that have a core or wait for one, the caller among them. It is zero if unknown.
+func Runnable() (count int) {
+	text, _ := os.ReadFile("/proc/loadavg")
+	var average float64
+	_, _ = fmt.Sscanf(string(text), "%f %f %f %d/", &average, &average, &average, &count)
+	return count
 }
