@@ -121,6 +121,19 @@ linters:
             - github.com/belay-storage/belay/internal/volume
             - github.com/belay-storage/belay/internal/wrap$
           deny: *upwards
+        render:
+          files: ["**/internal/render/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/belay-storage/belay/internal/manifest
+            - github.com/belay-storage/belay/internal/render
+          deny:
+            - pkg: github.com/belay-storage/belay
+              desc: imports point down
+            - pkg: helm.sh/helm/v3/pkg/engine
+              desc: its initializers would slow the start of every process of a kept mount
+            - pkg: helm.sh/helm/v3/pkg/chartutil
+              desc: its initializers would slow the start of every process of a kept mount
         wrap:
           files: ["**/internal/wrap/**", "!$test"]
           list-mode: lax

@@ -20,7 +20,7 @@ func Rules() []*Rule {
 		rwoMultiNode, rwoRollingUpdate, unfencedDriver, blockMultiWriter,
 		dataOnEphemeral, dataOutsideMount, hostPathUnpinned,
 		statefulSetDeletesClaims, recyclePolicy, zeroGraceStateful, fsGroupChown, fuseMountFragile, danglingVolumeRef,
-		claimTemplateUnmounted, claimForced,
+		claimTemplateUnmounted, claimForced, repeatedKey,
 		claimRemoved, claimReplaced, mountRemoved, claimShrunk, claimTemplateChanged, removalNotJudged,
 	}
 }
@@ -96,6 +96,7 @@ func Run(in Input) []Finding {
 		p := c.pod(w)
 		servers := c.servers(p)
 		c.checkReferences(p, unused)
+		c.checkRepeats(w)
 		said := len(c.findings)
 		c.checkData(p, servers)
 		c.checkUnmounted(p, c.findings[said:])

@@ -20,11 +20,15 @@ type Result struct {
 	// Objects counts those that were judged, and Patches those that were set aside.
 	Objects, Patches int
 	Problems         []manifest.Problem
-	// Unseen has a sentence for each part of a cluster that was not read.
+	// Unseen has a sentence for each part of a cluster or of the files that was not judged.
 	Unseen []string
 	// NotJudged are the objects that may own volumes and are not understood.
 	NotJudged []Unjudged
-	FailOn    Severity
+	// Gaps counts those of Unseen that are about files. Older counts the findings that --base leaves out.
+	Gaps, Older int
+	// Root is the absolute path of the repository, from which SARIF's paths start.
+	Root   string
+	FailOn Severity
 	// Rules and Version describe the program.
 	Rules   []*Rule
 	Version string
@@ -70,6 +74,12 @@ func (r *Result) WriteText(to io.Writer) error {
 	}
 	if r.Silenced > 0 {
 		fmt.Fprintf(out, " %d silenced.", r.Silenced)
+	}
+	if r.Older > 0 {
+		fmt.Fprintf(out, " %s from before the change not shown.", report.Counted(r.Older, "finding"))
+	}
+	if r.Gaps > 0 {
+		fmt.Fprintf(out, " %s of the input not judged.", report.Counted(r.Gaps, "part"))
 	}
 	if r.Patches > 0 {
 		fmt.Fprintf(out, " %s not judged: patches, or incomplete.", report.Counted(r.Patches, "more object"))

@@ -1,8 +1,11 @@
 package check
 
 import (
+	"cmp"
+	"fmt"
 	"io"
 	"net/url"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -65,7 +68,7 @@ type (
 		} `json:"artifactLocation"`
 		Region struct {
 			StartLine int `json:"startLine"`
-		} `json:"region,omitzero"`
+		} `json:"region"`
 	}
 	sarifLogical struct {
 		Name string `json:"fullyQualifiedName"`
@@ -73,24 +76,42 @@ type (
 	}
 )
 
-// WriteSARIF writes the findings as results, and the problems as notifications of a run that did not succeed.
+// GitHub refuses an upload past these limits.
+const sarifMostResults, sarifLongestDescription = 25_000, 1024
+
+// WriteSARIF writes the findings as results, and the problems as notifications, in a form that GitHub's code scanning takes.
 func (r *Result) WriteSARIF(to io.Writer) error {
 	run := sarifRun{Results: []sarifResult{}}
 	driver := &run.Tool.Driver
 	driver.Name, driver.Version = "belay", r.Version
 	for _, rule := range r.Rules {
-		described := sarifRule{ID: rule.Name, Short: sarifText{rule.Summary}, Full: sarifText{rule.Harm}, Help: sarifText{rule.Fix}}
+		harm := []rune(rule.Harm)
+		harm = harm[:min(len(harm), sarifLongestDescription)]
+		described := sarifRule{ID: rule.Name, Short: sarifText{rule.Summary}, Full: sarifText{string(harm)}, Help: sarifText{rule.Fix}}
 		described.Default.Level = sarifLevel(rule.Severity)
 		driver.Rules = append(driver.Rules, described)
 	}
-	for _, f := range r.Findings {
-		where := sarifLocation{Physical: physical(f.Position), Logical: []sarifLogical{{f.Object.String(), "resource"}}}
+	// GitHub drops every result of a run that did not succeed, so one unreadable file must not say so. The exit status does.
+	invocation, findings := sarifInvocation{Successful: true}, r.Findings
+	if len(findings) > sarifMostResults {
+		findings = slices.SortedStableFunc(slices.Values(findings), func(a, b Finding) int { return cmp.Compare(b.Severity, a.Severity) })[:sarifMostResults]
+		invocation.Notifications = append(invocation.Notifications,
+			sarifNote{Level: "warning", Message: sarifMessage(fmt.Sprintf("Only the %d most severe of %d findings are listed.", len(findings), len(r.Findings)))})
+	}
+	for _, f := range findings {
+		where := sarifLocation{Physical: standIn(f.Object), Logical: []sarifLogical{{f.Object.String(), "resource"}}}
+		if isInFile(f.Position) {
+			where.Physical = r.inFile(f.Position)
+		}
 		run.Results = append(run.Results, sarifResult{f.Rule.Name, slices.Index(r.Rules, f.Rule),
 			sarifNote{sarifLevel(f.Severity), sarifMessage(f.Object.String() + ": " + f.Message + " Fix: " + f.Fix), []sarifLocation{where}}})
 	}
-	invocation := sarifInvocation{Successful: len(r.Problems) == 0}
 	for _, p := range r.Problems {
-		invocation.Notifications = append(invocation.Notifications, sarifNote{"error", sarifMessage(p.Message), []sarifLocation{{Physical: physical(p.Position)}}})
+		note := sarifNote{Level: "error", Message: sarifMessage(p.Error())}
+		if isInFile(p.Position) {
+			note.Message, note.Locations = sarifMessage(p.Message), []sarifLocation{{Physical: r.inFile(p.Position)}}
+		}
+		invocation.Notifications = append(invocation.Notifications, note)
 	}
 	for _, unseen := range r.Unseen {
 		invocation.Notifications = append(invocation.Notifications, sarifNote{Level: "warning", Message: sarifMessage(unseen)})
@@ -113,15 +134,31 @@ func sarifMessage(text string) sarifText {
 	return sarifText{sarifSyntax.Replace(report.Printable(text))}
 }
 
-func physical(at manifest.Position) *sarifPhysical {
-	if at.File == "" {
-		return nil
+// isInFile is false for a cluster, standard input, and a shell's <(command).
+func isInFile(at manifest.Position) bool {
+	return at.File != "" && at.File != manifest.StdinName && at.File != "/dev/stdin" && !strings.HasPrefix(at.File, "/dev/fd/")
+}
+
+// standIn is a path for an object that is in no file, because GitHub demands one of every result. It is the same in every run.
+func standIn(o *manifest.Object) *sarifPhysical {
+	folder := "rendered"
+	if o.Position.File == "" {
+		folder = "cluster"
 	}
-	uri := url.URL{Path: filepath.ToSlash(at.File)}
-	if filepath.IsAbs(at.File) {
-		uri.Scheme = "file"
+	return physical(url.URL{Path: folder + path.Join("/", o.String()) + ".yaml"}, 1)
+}
+
+// inFile names a file from the repository's root, wherever the check ran.
+func (r *Result) inFile(at manifest.Position) *sarifPhysical {
+	whole := filepath.Join(manifest.Identify(filepath.Dir(at.File)), filepath.Base(at.File))
+	if below, err := filepath.Rel(r.Root, whole); err == nil && filepath.IsLocal(below) {
+		return physical(url.URL{Path: filepath.ToSlash(below)}, at.Line)
 	}
+	return physical(url.URL{Scheme: "file", Path: filepath.ToSlash(whole)}, at.Line)
+}
+
+func physical(uri url.URL, line int) *sarifPhysical {
 	var p sarifPhysical
-	p.Artifact.URI, p.Region.StartLine = uri.String(), at.Line
+	p.Artifact.URI, p.Region.StartLine = uri.String(), max(line, 1)
 	return &p
 }

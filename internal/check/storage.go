@@ -281,7 +281,7 @@ func inTreePlugin(s *corev1.PersistentVolumeSource) (name, fsType string) {
 // placed is a name within a folder. Files in different folders may be meant for different clusters.
 type placed struct{ folder, name string }
 
-func folder(o *manifest.Object) string { return filepath.Dir(o.Position.File) }
+func folder(o *manifest.Object) string { return filepath.Dir(o.Home()) }
 
 func isRaw(mode *corev1.PersistentVolumeMode) bool {
 	return mode != nil && *mode == corev1.PersistentVolumeBlock

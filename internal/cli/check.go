@@ -16,7 +16,7 @@ import (
 	"github.com/belay-storage/belay/internal/check"
 	"github.com/belay-storage/belay/internal/check/live"
 	"github.com/belay-storage/belay/internal/manifest"
-	"github.com/belay-storage/belay/internal/report"
+	"github.com/belay-storage/belay/internal/render"
 )
 
 // beforeCluster is the value of --before that is not a path.
@@ -28,6 +28,9 @@ type checkOptions struct {
 	output, failOn    string
 	explain, whatIf   string
 	reach             *clusterFlags
+
+	base, release         string
+	values, sets, exclude []string
 }
 
 func checkFormats() map[string]func(*check.Result, io.Writer) error {
@@ -45,7 +48,8 @@ func newCheckCommand() *cobra.Command {
 		Short: "Find the ways in which manifests or a cluster can lose data",
 		Long: `Find the ways in which manifests or a cluster can lose data. It needs nothing
 installed, and only reads. The annotation ` + check.IgnoreAnnotation + `: RULE silences a
-rule for an object.
+rule for an object. Helm charts and kustomizations are rendered, without the
+network, and what cannot be is listed as not judged.
 
 The exit status is 0 if nothing was found, 1 for findings, and 2 if some of the
 input could not be read.`,
@@ -54,7 +58,10 @@ input could not be read.`,
   belay check --cluster
 
   # Judge an upgrade before it is made
-  helm template db ./chart | belay check -n shop --before cluster -
+  belay check ./chart --values prod.yaml --release db -n shop --before cluster
+
+  # Fail only on what a branch brings
+  belay check --base origin/main
 
   # See what a delete would destroy
   belay check --cluster --what-if delete=namespace/shop
@@ -69,6 +76,11 @@ input could not be read.`,
 	flags := cmd.Flags()
 	flags.BoolVar(&o.cluster, "cluster", false, "check the cluster, as it would be with any files applied")
 	flags.StringArrayVar(&o.before, "before", nil, "also judge the change from `OLD`: a file, a folder, or \"cluster\" (may be repeated)")
+	flags.StringVar(&o.base, "base", "", "judge the change since the git revision `REF`, and report only what it brings")
+	flags.StringArrayVar(&o.exclude, "exclude", nil, "pass over the files and folders that match this `PATTERN` (may be repeated)")
+	flags.StringArrayVar(&o.values, "values", nil, "render the named charts with the values in this `FILE` (may be repeated)")
+	flags.StringArrayVar(&o.sets, "set", nil, "render the named charts with this `KEY=VALUE` (may be repeated)")
+	flags.StringVar(&o.release, "release", "", "render the named charts as the release of this `NAME` (default the chart's)")
 	flags.StringVarP(&o.output, "output", "o", "text", "print in this `FORMAT`: text, json, sarif or junit")
 	flags.StringVar(&o.failOn, "fail-on", "info", "exit 1 from this `SEVERITY` up: info, warning, error or never")
 	flags.StringVar(&o.explain, "explain", "", "describe a `RULE`, or list them with \"all\"")
@@ -91,6 +103,14 @@ func (o *checkOptions) validate(cmd *cobra.Command, paths []string) error {
 	switch {
 	case checkFormats()[o.output] == nil:
 		return fmt.Errorf("--output %q: want text, json, sarif or junit", o.output)
+	case cmd.Flags().Changed("base") && o.base == "":
+		return errors.New("--base is empty: give a git revision, such as origin/main")
+	case o.base != "" && (len(o.before) > 0 || o.cluster || cmd.Flags().Changed("what-if") || slices.Contains(paths, "-")):
+		return errors.New("--base compares files in a git repository, and does not go with --before, --cluster, --what-if or standard input")
+	case len(o.values)+len(o.sets)+len(o.release) > 0 && !slices.ContainsFunc(slices.Concat(paths, o.before), render.IsChart):
+		return errors.New("--values, --set and --release need a chart: name the folder that has its Chart.yaml")
+	case o.release == "" && slices.Contains(o.before, beforeCluster) && slices.ContainsFunc(paths, render.IsChart):
+		return errors.New("--before cluster needs the chart's --release, which says which of the cluster's objects are its own")
 	case len(paths) == 0 && len(o.before) > 0:
 		return errors.New("--before needs the new state too: give a file, a folder, or - for standard input")
 	case len(paths) == 0 && !o.cluster:
@@ -115,6 +135,9 @@ func (o *checkOptions) run(cmd *cobra.Command, paths []string) error {
 	if err != nil {
 		return fmt.Errorf("--fail-on %q: %w", o.failOn, err)
 	}
+	if o.base != "" && len(paths) == 0 {
+		paths = []string{"."}
+	}
 	if err := o.validate(cmd, paths); err != nil {
 		return err
 	}
@@ -131,25 +154,28 @@ func (o *checkOptions) run(cmd *cobra.Command, paths []string) error {
 		}
 		reader.Namespace = target.namespace
 	}
-	result := &check.Result{FailOn: failOn, Rules: checkRules(), Version: string(currentBuild())}
-	read := func(paths []string) *manifest.Set {
-		set := reader.Read(paths...)
-		for _, problem := range set.Problems {
-			fmt.Fprintf(cmd.ErrOrStderr(), "belay: %s\n", report.Printable(problem.Error()))
-		}
-		result.Problems = append(result.Problems, set.Problems...)
-		return set
+	result := &check.Result{FailOn: failOn, Rules: checkRules(), Version: string(currentBuild()), Root: repositoryRoot(paths)}
+	old, files, err := o.readStates(cmd.Context(), reader, paths)
+	if err != nil {
+		return err
 	}
-	if len(paths) > 0 {
-		in.Files = read(paths)
+	if files != nil {
+		in.Files = files.Set
 	}
 	var snapshot *live.Snapshot
 	if needsCluster {
 		if snapshot, err = readCluster(cmd.Context(), o.reach, in.Knowledge, cmd.ErrOrStderr()); err != nil {
 			return err
 		}
-		result.Unseen = snapshot.Unseen
+		result.Unseen = slices.Clone(snapshot.Unseen)
 	}
+	if slices.Contains(o.before, beforeCluster) {
+		if err := canCompare(snapshot, in.Files); err != nil {
+			return err
+		}
+		old = &render.Input{Set: snapshot.Set}
+	}
+	change := o.reconcile(result, old, files, paths, cmd.ErrOrStderr())
 	if cmd.Flags().Changed("what-if") {
 		return runWhatIf(cmd, o.whatIf, in.Files, snapshot, in.Knowledge, o.output, failOn)
 	}
@@ -159,23 +185,20 @@ func (o *checkOptions) run(cmd *cobra.Command, paths []string) error {
 		in.Cluster, in.Elsewhere, findings = snapshot.Set, snapshot.Elsewhere, live.Findings(snapshot)
 		in.AllClaims = func(namespace string) bool { return snapshot.Saw(manifest.KindClaim) && covers(snapshot, namespace) }
 	}
-	var before *manifest.Set
-	if slices.Contains(o.before, beforeCluster) {
-		if err := canCompare(snapshot, in.Files); err != nil {
-			return err
-		}
-		findings = append(findings, check.Compare(snapshot.Set, in.Files, in.Knowledge)...)
-	} else if len(o.before) > 0 {
-		before = read(o.before)
-		findings = append(findings, check.Compare(before, in.Files, in.Knowledge)...)
+	if old != nil {
+		findings = append(findings, check.Compare(change.Before, change.After, in.Knowledge)...)
 	}
-	result.Findings, result.Silenced = check.Settle(append(findings, check.Run(in)...))
+	standing := check.Run(in)
+	if o.base != "" {
+		standing, result.Older = check.Brought(check.Run(check.Input{Files: old.Set, Knowledge: in.Knowledge}), standing)
+	}
+	result.Findings, result.Silenced = check.Settle(check.Traced(append(findings, standing...)))
 	result.Objects, result.Patches = in.Count()
-	result.NotJudged = in.NotJudged(before)
+	result.NotJudged = in.NotJudged(change.Before)
 	switch err := checkFormats()[o.output](result, cmd.OutOrStdout()); {
 	case err != nil:
 		return err
-	case len(result.Problems) > 0:
+	case len(result.Problems) > 0 || result.Objects == 0 && result.Gaps > 0 && o.base == "":
 		return &exitError{status: exitUnjudged}
 	case result.Fails():
 		return &exitError{status: exitFailure}

@@ -150,7 +150,7 @@ func TestCheckKeepsNamesAsText(t *testing.T) {
 		t.Fatal(err)
 	}
 	run := sarif.Runs[0]
-	if result := run.Results[0]; run.Tool.Driver.Rules[result.RuleIndex].ID != "recycle-policy" || run.Invocations[0].ExecutionSuccessful ||
+	if result := run.Results[0]; run.Tool.Driver.Rules[result.RuleIndex].ID != "recycle-policy" || !run.Invocations[0].ExecutionSuccessful ||
 		!strings.Contains(result.Message.Text, `\[x\](y)`) || !strings.Contains(string(output["sarif"]), "/a%20b%23%1B.yaml") {
 		t.Errorf("got %s", output["sarif"])
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -58,7 +59,11 @@ func runWhatIf(cmd *cobra.Command, text string, files *manifest.Set, snapshot *l
 		}
 		predictions = append(predictions, prediction)
 	}
-	if err := writePredictions(cmd.OutOrStdout(), world, event, predictions, unseen, output == "json"); err != nil {
+	gaps := gapsOf(files)
+	for i := range predictions {
+		predictions[i].NotJudged = slices.Concat(predictions[i].NotJudged, gaps)
+	}
+	if err := writePredictions(cmd.OutOrStdout(), append(world.NotJudged(whatif.All), gaps...), event, predictions, unseen, output == "json"); err != nil {
 		return err
 	}
 	for _, prediction := range predictions {
@@ -69,6 +74,19 @@ func runWhatIf(cmd *cobra.Command, text string, files *manifest.Set, snapshot *l
 		}
 	}
 	return nil
+}
+
+// gapsOf lists the parts of the files whose objects are not known. Any event may reach them.
+func gapsOf(files *manifest.Set) (gaps []check.Unjudged) {
+	if files == nil {
+		return nil
+	}
+	for _, gap := range files.Gaps {
+		if gap.Origin != "" {
+			gaps = append(gaps, check.Unjudged{Object: gap.File, File: gap.File, Line: gap.Line, Reason: gap.Message})
+		}
+	}
+	return gaps
 }
 
 // canPredict refuses an event that would look harmless only because its victims are hidden.
@@ -83,7 +101,7 @@ func canPredict(snapshot *live.Snapshot, event whatif.Event) error {
 	return nil
 }
 
-func writePredictions(out io.Writer, world *whatif.World, event whatif.Event, predictions []whatif.Prediction, unseen []string, asJSON bool) error {
+func writePredictions(out io.Writer, notJudged []check.Unjudged, event whatif.Event, predictions []whatif.Prediction, unseen []string, asJSON bool) error {
 	switch all := event.Action == whatif.All; {
 	case all && asJSON:
 		return report.JSON(out, struct {
@@ -91,7 +109,7 @@ func writePredictions(out io.Writer, world *whatif.World, event whatif.Event, pr
 			Events    []whatif.Prediction `json:"events"`
 			Unseen    []string            `json:"unseen"`
 			NotJudged []check.Unjudged    `json:"notJudged,omitempty"`
-		}{whatIfVersion, predictions, unseen, world.NotJudged(whatif.All)})
+		}{whatIfVersion, predictions, unseen, notJudged})
 	case asJSON:
 		return report.JSON(out, struct {
 			Version int `json:"version"`
@@ -99,7 +117,7 @@ func writePredictions(out io.Writer, world *whatif.World, event whatif.Event, pr
 			Unseen []string `json:"unseen"`
 		}{whatIfVersion, predictions[0], unseen})
 	case all:
-		return whatif.WriteRanking(out, predictions, world.NotJudged(whatif.All))
+		return whatif.WriteRanking(out, predictions, notJudged)
 	}
 	return predictions[0].WriteText(out)
 }

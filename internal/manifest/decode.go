@@ -21,20 +21,23 @@ import (
 // of a mistake, and refuse a whole object for one that has no bearing on storage, such as
 // a port in quotes. So any scalar does for a string, and a quoted number for a number.
 type decoder struct {
-	// placeholder is the first name that waits for a shell's substitution. The object is still of use.
+	// placeholder is the first field that waits for a variable's value. The object is still of use.
 	placeholder *flaw
 }
 
 var (
 	// chartValue tells a chart's template from the templates that an application's own settings may hold.
 	chartValue = regexp.MustCompile(`\{\{[^}]*(\.Values|\.Release|\.Chart)\.`)
-	variable   = regexp.MustCompile(`\$\{[A-Za-z_][^}]*\}`)
 	// Kubernetes would work out every digit of such a quantity.
 	hugeExponent = regexp.MustCompile(`[eE][-+]?[0-9]{3}`)
 )
 
 func (d *decoder) decode(n *yaml.Node, into reflect.Value, name string) *flaw {
 	if n = resolve(n); isNull(n) {
+		into.SetZero()
+		return nil
+	}
+	if strings.Contains(n.Value, "${") && !takesAnyText(into.Type()) && d.waits(n) {
 		into.SetZero()
 		return nil
 	}
@@ -147,6 +150,22 @@ func wordsOf(t reflect.Type) []string {
 	return nil
 }
 
+func takesAnyText(t reflect.Type) bool {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t.Kind() == reflect.String && wordsOf(t) == nil
+}
+
+// waits reports whether a scalar has a variable without a value, and remembers the first.
+func (d *decoder) waits(n *yaml.Node) bool {
+	found := variable.FindString(n.Value)
+	if found != "" && d.placeholder == nil {
+		d.placeholder = &flaw{node: n, message: "this is a template: nothing was put in the place of " + clip(found), variable: true}
+	}
+	return found != ""
+}
+
 // rendered finds the templates that are valid YAML, because their actions stand in quotes or after text.
 func (d *decoder) rendered(n *yaml.Node, name string) *flaw {
 	if !strings.Contains(n.Value, "{") {
@@ -156,9 +175,7 @@ func (d *decoder) rendered(n *yaml.Node, name string) *flaw {
 	case "annotations", "data", "parameters", "volumeAttributes":
 		return nil
 	case "name", "namespace", "claimName", "volumeName", "storageClassName":
-		if found := variable.FindString(n.Value); found != "" && d.placeholder == nil {
-			d.placeholder = &flaw{node: n, message: "this is a template: nothing was put in the place of " + clip(found) + "; render it first"}
-		}
+		d.waits(n)
 		fallthrough
 	case "image", "labels", "mountPath", "type", "provisioner", "driver", "volumeHandle", "path", "server":
 		if strings.Contains(n.Value, "{{") {
@@ -173,7 +190,7 @@ func (d *decoder) rendered(n *yaml.Node, name string) *flaw {
 
 func mismatch(n *yaml.Node, name, want string) *flaw {
 	switch {
-	case strings.Contains(n.Value, "{{") || variable.MatchString(n.Value):
+	case strings.Contains(n.Value, "{{"):
 		return &flaw{node: n, message: unrendered, template: true}
 	case n.Kind == yaml.ScalarNode:
 		return &flaw{node: n, message: fmt.Sprintf("%s: want %s, not %q", name, want, clip(n.Value))}

@@ -155,7 +155,7 @@ func (n *namesakes) nearest(from *Object) *Object {
 		return n.last()
 	}
 	near, _ := n.around(from)
-	if first, last := near[0], near[len(near)-1]; first.Position.File == last.Position.File && first.Ref == last.Ref {
+	if first, last := near[0], near[len(near)-1]; first.Home() == last.Home() && first.Ref == last.Ref {
 		return last
 	}
 	return nil
@@ -171,12 +171,12 @@ func (n *namesakes) around(from *Object) (near []*Object, distance int) {
 	if n.within == nil {
 		n.within = map[string][]*Object{}
 		for _, o := range n.objects {
-			for scope := range scopes(o.Position.File) {
+			for scope := range scopes(o.Home()) {
 				n.within[scope] = append(n.within[scope], o)
 			}
 		}
 	}
-	for scope := range scopes(from.Position.File) {
+	for scope := range scopes(from.Home()) {
 		if near := n.within[scope]; near != nil {
 			return near, distance
 		}

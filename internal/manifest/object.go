@@ -94,6 +94,8 @@ type Object struct {
 	Value metav1.Object
 	// Fields is the content of a custom resource. It is nil for another object, and if only the metadata was read.
 	Fields *Field
+	// Origin is the kustomization's file or the Chart.yaml that deploys the object, if any.
+	Origin string
 	// Live is true for an object that was read from a cluster.
 	Live bool
 	// Partial is true for a patch. It is in Set.All, and in no other list or index.
@@ -121,6 +123,15 @@ func (o *Object) PositionOf(f *Field) Position {
 		return o.Position
 	}
 	return Position{File: o.Position.File, Line: int(f.line)}
+}
+
+// Home is the file that places the object among others: its Origin, or else its own.
+// Two overlays of one base have their objects in the same files, and in different homes.
+func (o *Object) Home() string {
+	if o.Origin != "" {
+		return o.Origin
+	}
+	return o.Position.File
 }
 
 // Patched reports whether a patch in the input may change a field with one of these names.

@@ -20,16 +20,46 @@ type outlineEntry struct {
 func (o outline) line(path []string) int {
 	line := 0
 	for _, key := range path {
-		i := 0
-		for i < len(o) && o[i].key != key {
-			i += 1 + int(o[i].size)
+		// Of a repeated key, the last counts.
+		i := -1
+		for j := 0; j < len(o); j += 1 + int(o[j].size) {
+			if o[j].key == key {
+				i = j
+			}
 		}
-		if i >= len(o) {
+		if i < 0 {
 			break
 		}
 		line, o = int(o[i].line), o[i+1:i+1+int(o[i].size)]
 	}
 	return line
+}
+
+// Repeat is a key that one mapping has twice, so that the first value is lost.
+type Repeat struct {
+	Key         string
+	First, Last Position
+}
+
+// Repeats lists the object's lists of mounts, volumes and claim templates that a later one of the same key replaces.
+func (o *Object) Repeats() []Repeat {
+	var repeats []Repeat
+	for i, entry := range o.outline {
+		if entry.size == 0 || entry.key != "volumeMounts" && entry.key != "volumeDevices" && entry.key != "volumes" && entry.key != "volumeClaimTemplates" {
+			continue
+		}
+		// The entry's mapping ends where the nearest entry above it does.
+		end := len(o.outline)
+		for above, other := range o.outline[:i] {
+			if last := above + int(other.size); last >= i {
+				end = last + 1
+			}
+		}
+		if line := o.outline[i+1+int(entry.size) : end].line([]string{entry.key}); line != 0 {
+			repeats = append(repeats, Repeat{entry.key, Position{o.Position.File, int(entry.line)}, Position{o.Position.File, line}})
+		}
+	}
+	return repeats
 }
 
 // appendOutline records the lines below n, whose piece starts at the given line. It

@@ -19,12 +19,17 @@ type content struct {
 	objects  []*Object
 	problems []Problem
 	patches  []patch
+	// patchable holds those of the objects that a patch may apply to.
+	patchable []*Object
 	// foreign holds the documents that are sound, and are not Kubernetes objects.
 	foreign []Position
 	// operations holds the field names in JSON patches, by their file.
 	operations map[string][]string
 	// template is the first sign that the text is meant for a template engine.
 	template *Problem
+	// variable is the first field that waits for a variable's value. Its object is kept.
+	variable *Problem
+	gaps     []Gap
 	// unparsed is true if some of the text is not YAML.
 	unparsed bool
 }
@@ -37,6 +42,7 @@ func (c *content) add(more content) {
 	c.objects, c.problems = append(c.objects, more.objects...), append(c.problems, more.problems...)
 	c.patches, c.foreign = append(c.patches, more.patches...), append(c.foreign, more.foreign...)
 	c.template, c.unparsed = cmp.Or(c.template, more.template), c.unparsed || more.unparsed
+	c.variable, c.gaps, c.patchable = cmp.Or(c.variable, more.variable), append(c.gaps, more.gaps...), append(c.patchable, more.patchable...)
 	for file, names := range more.operations {
 		if c.operations == nil {
 			c.operations = map[string][]string{}
@@ -67,22 +73,6 @@ func joinParsed(pieces []piece, parse func(piece) content) content {
 		pieces = pieces[n:]
 	}
 	return all
-}
-
-func (r Reader) parseFile(src source, data []byte) content {
-	text, problem := decodeText(src.name, data)
-	if problem != nil {
-		return content{problems: []Problem{*problem}}
-	}
-	file := joinParsed(documents(text), r.parseDocument)
-	if file.template != nil {
-		// The documents that do parse may stand under a condition.
-		return content{problems: []Problem{*file.template}}
-	}
-	if len(file.foreign) > 0 && (src.named || len(file.objects) > 0) {
-		file.problems = append(file.problems, Problem{file.foreign[0], "not a Kubernetes object: it has no kind"})
-	}
-	return file
 }
 
 // parser reads the objects of one piece.
@@ -139,7 +129,7 @@ func (r Reader) parseJSON(text piece, implied typeName) content {
 		return tooLong(text)
 	}
 	p := parser{Reader: r, piece: text}
-	p.root(walkJSON(text).node(), implied)
+	p.root(readJSON(text).node(), implied)
 	return p.content
 }
 
@@ -149,7 +139,9 @@ func (r Reader) parseYAML(text piece, implied typeName) content {
 	}
 	p := parser{Reader: r, piece: text}
 	if err := eachDocument(text.text, func(root *yaml.Node) { p.root(root, implied) }); err != nil {
-		return syntaxProblem(text, err)
+		c := syntaxProblem(text, err)
+		c.problems[0].Line = r.source.lineOf(c.problems[0].Line)
+		return c
 	}
 	if bytes.Contains(text.text, []byte("#@")) {
 		if at := yttDirective.FindIndex(text.text); at != nil {
@@ -164,7 +156,28 @@ func (p *parser) root(n *yaml.Node, implied typeName) {
 		p.report(f)
 		return
 	}
-	p.node(n, implied)
+	if p.source.Text != nil {
+		first := p.Line
+		defer func() { p.Line = first }()
+		p.relocate(n, first)
+		p.Line = 1
+	}
+	var open map[string]bool
+	if bytes.Contains(p.text, []byte("${")) && !p.KeepJSON {
+		open = substitute(n, p.source.Variables)
+	}
+	switch {
+	case implied == typeName{} && isCutOff(n):
+		p.report(&flaw{node: n, message: "the export is incomplete: it ends before its kind; export it again"})
+	case implied == typeName{} && !p.source.Named && isSettings(n) && !isKustomization(p.File, typeOf(n, implied)):
+		p.foreign = append(p.foreign, p.position(n))
+	default:
+		read := len(p.objects)
+		p.node(n, implied)
+		for _, o := range p.objects[read:] {
+			o.patched = open
+		}
+	}
 }
 
 func (p *parser) position(n *yaml.Node) Position { return Position{p.File, p.Line + n.Line - 1} }
@@ -172,6 +185,8 @@ func (p *parser) position(n *yaml.Node) Position { return Position{p.File, p.Lin
 func (p *parser) report(f *flaw) {
 	if problem := (Problem{p.position(f.node), f.message}); f.template {
 		p.template = cmp.Or(p.template, &problem)
+	} else if f.variable {
+		p.variable = cmp.Or(p.variable, &problem)
 	} else {
 		p.problems = append(p.problems, problem)
 	}
@@ -237,6 +252,8 @@ func explain(message string) string {
 	switch {
 	case strings.Contains(message, "exceeded max depth"):
 		return tooDeep
+	case strings.Contains(message, "control characters"):
+		return message + " (a binary file, or UTF-16 without a byte-order mark?)"
 	case strings.Contains(message, "cannot start any token"):
 		return message + " (a tab in the indentation, or a value that needs quotes?)"
 	}

@@ -29,7 +29,7 @@ type patch struct {
 func isKustomization(file string, t typeName) bool {
 	if t.kind == "" {
 		name := filepath.Base(file)
-		return name == "kustomization.yaml" || name == "kustomization.yml"
+		return name == "kustomization.yaml" || name == "kustomization.yml" || name == "Kustomization"
 	}
 	return (t.kind == "Kustomization" || t.kind == "Component") && (t.group() == "kustomize.config.k8s.io" || t.apiVersion == "")
 }
@@ -160,7 +160,7 @@ func applyPatches(all content) {
 		}
 	}
 	if len(changes) > 0 {
-		markPatched(all.objects, changes)
+		markPatched(all.patchable, changes)
 	}
 }
 

@@ -65,6 +65,8 @@ func savedForms() map[string][2]string {
 		"anchors":              {"kind: List\nitems:\n- &a\n  " + item(a)[2:] + "- <<: *a\n  metadata: {name: b}\n", "a:3 b:11"},
 		"a marker in a string": {a + "x: |\n  ---\n  kind: Pod\n", "a:1"},
 		"Helm's preamble":      {"Pulled: x\nDigest: y\n---\n" + a, "a:4"},
+		"helm --dry-run":       {"NAME: x\nLAST DEPLOYED: Thu\nVALUES:\nx: [\nHOOKS:\nMANIFEST:\n---\n" + a + "\nNOTES:\n1. Run: {{ a }}: b\n---\n", "a:8"},
+		"Flux's defaults":      {strings.Replace(claimYAML("${NAME:=${OTHER:-a}}"), "[ReadWriteOnce]", "['${MODE=ReadWriteOnce}']", 1), "a:1"},
 		"an app's template":    {strings.Replace(a, "metadata:\n", "metadata:\n  annotations: {summary: '{{ $labels.x }} {{ .Values.y }}'}\n", 1), "a:1"},
 	}
 }
@@ -98,13 +100,17 @@ func TestWhatCannotBeReadHasALine(t *testing.T) {
 		"a wrong type":         {strings.Replace(a, "[ReadWriteOnce]", "ReadWriteOnce", 1), "f:6: accessModes: want a list", ""},
 		"a misspelt mode":      {strings.Replace(a, "ReadWriteOnce", "RWO", 1), "f:6: accessModes: want one of", ""},
 		"a wrong quantity":     {strings.Replace(a, "1Gi", "1e999999999", 1), "f:7: requests: want a quantity", ""},
-		"Latin-1":              {a + "# caf\xe9\n", "f:8: the byte 0xe9 is not UTF-8", ""},
-		"binary":               {"\x00\x01", "f:1: a NUL byte", ""},
+		"Latin-1":              {a + "# caf\xe9\n", "f:8: this is not UTF-8", ""},
+		"binary":               {"\x00\x01", "f:1: not valid YAML: control characters", ""},
 		"a template's block":   {a + "---\n{{- if .Values.x }}\n" + claimYAML("b") + "{{- end }}\n", "f:9: this is a template", ""},
 		"a template as a map":  {claimYAML("{{ .Release.Name }}"), "f:4: this is a template", ""},
 		"a template in quotes": {claimYAML(`"{{ name }}"`), "f:4: this is a template", ""},
 		"a template in a word": {claimYAML("data-{{ .Values.x }}"), "f:4: this is a template", ""},
 		"a variable":           {claimYAML("${APP}"), "f:4: this is a template", "${APP}:1"},
+		"a variable size":      {strings.Replace(a, "1Gi", "'${SIZE}'", 1), "f:7: this is a template", "a:1"},
+		"a misspelt kind":      {strings.Replace(a, "Persistent", "Persistant", 1), "f:1: v1 has no kind \"PersistantVolumeClaim\"; is PersistentVolumeClaim meant?", "a:1"},
+		"a kind's case":        {"{apiVersion: apps/v1, kind: Statefulset, metadata: {name: s}}", "is StatefulSet meant?", "s:1"},
+		"a kind that is none":  {"{apiVersion: apps/v1, kind: Database, metadata: {name: s}}", "apps/v1 has no kind", "s:1"},
 		"ytt":                  {"#@ load(\"@ytt:data\", \"data\")\n" + a, "f:1: this is a ytt template", ""},
 		"laughs":               {laughs, "aliases expand the document past the limit", ""},
 		"a ring of aliases":    {"kind: X\na: &a [*a]\n", "f:2: the alias *a contains itself", ""},
@@ -159,7 +165,7 @@ func writeTree(t *testing.T, files map[string]string) string {
 
 func TestFoldersAreWalkedPastWhatIsBroken(t *testing.T) {
 	root := writeTree(t, map[string]string{
-		"a.yaml": claimYAML("a"), "b.yaml": "a: [", "c/d.JSON": claimJSON("d"), "values.yaml": "size: 1\n",
+		"a.yaml": claimYAML("a"), "b.yaml": "kind: Pod\na: [", "c/d.JSON": claimJSON("d"), "values.yaml": "size: 1\n",
 		"notes.txt": "{{", ".git/x.yaml": "{{", "large.yaml": "", "empty.yaml": "",
 	})
 	if err := os.Truncate(filepath.Join(root, "large.yaml"), MaxFileBytes+1); err != nil {

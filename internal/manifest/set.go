@@ -16,6 +16,8 @@ import (
 type Set struct {
 	// Problems are the parts of the input that could not be read.
 	Problems []Problem
+	// Gaps are the parts that may be sound, and whose objects cannot be known from the files.
+	Gaps []Gap
 
 	objects []*Object
 	built   *index
@@ -28,6 +30,13 @@ type Problem struct { //nolint:errname // It is collected and listed more than i
 }
 
 func (p Problem) Error() string { return p.String() + ": " + p.Message }
+
+// Gap is a part of the input that was not judged, such as a kustomization's remote base.
+type Gap struct {
+	Problem
+	// Origin is what the missing objects would have as their Home. It is empty if none is missing, and only a value is unknown.
+	Origin string
+}
 
 // LiveObject is an API object, such as *corev1.Pod or *metav1.PartialObjectMetadata.
 type LiveObject interface {

@@ -1,133 +1,17 @@
 package manifest
 
 import (
-	"bytes"
-	"fmt"
-	"unicode/utf8"
-
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-// piece is a stretch of a file that can be parsed alone.
-type piece struct {
-	text []byte
-	// Position is that of its first line.
-	Position
-}
-
-func (p piece) at(offset int) Position {
-	return Position{File: p.File, Line: p.Line + bytes.Count(p.text[:offset], newline)}
-}
-
-var newline = []byte("\n")
-
-// decodeText returns a file as UTF-8, without byte-order marks and with a line feed in each line's end.
+// decodeText returns a file as UTF-8. A byte-order mark may say that it is UTF-16.
 func decodeText(name string, data []byte) (piece, *Problem) {
-	if !utf8.Valid(data) {
-		// Where this fails, the bytes that it could not read are reported below.
-		if decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data); err == nil {
-			data = decoded
-		}
-	}
-	// Files that were joined with cat have marks further on.
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
-	if mark := []byte("\n\ufeff"); bytes.Contains(data, mark) {
-		data = bytes.ReplaceAll(data, mark, newline)
-	}
-	if !bytes.Contains(data, newline) {
-		data = bytes.ReplaceAll(data, []byte("\r"), newline)
-	}
-	whole := piece{text: data, Position: Position{File: name, Line: 1}}
-	if i := bytes.IndexByte(data, 0); i >= 0 {
-		return piece{}, &Problem{whole.at(i), "a NUL byte: this is not UTF-8 text, nor UTF-16 with a byte-order mark"}
-	}
-	if !utf8.Valid(data) {
-		i := len(data) - len(skipValid(data))
-		return piece{}, &Problem{whole.at(i), fmt.Sprintf("the byte %#x is not UTF-8; save the file as UTF-8", data[i])}
+	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), data)
+	whole := piece{plainLines(text), Position{name, 1}}
+	if err != nil {
+		return piece{}, &Problem{whole.at(len(whole.text)), "this is not UTF-8 text; save the file as UTF-8"}
 	}
 	return whole, nil
-}
-
-func skipValid(data []byte) []byte {
-	for {
-		r, size := utf8.DecodeRune(data)
-		if r == utf8.RuneError && size <= 1 {
-			return data
-		}
-		data = data[size:]
-	}
-}
-
-// documents cuts a file at each "---", as kubectl does, so that one broken document hides no other.
-// It leaves out those that have only comments.
-func documents(file piece) []piece {
-	var found []piece
-	start, offset, filled := 0, 0, false
-	first, number := file.Position, file.Line
-	cut := func(next int) {
-		if filled {
-			found = append(found, piece{file.text[start:offset], first})
-		}
-		start, first.Line, filled = next, number, false
-	}
-	for line := range bytes.Lines(file.text) {
-		rest := line
-		if isMarker(line, "---") || isMarker(line, "...") {
-			cut(offset + len("---"))
-			rest = line[len("---"):]
-		}
-		if directive := !filled && bytes.HasPrefix(line, []byte("%YAML")); directive {
-			cut(offset + len(bytes.TrimRight(line, "\r\n")))
-		} else if !filled {
-			filled = !isBlank(rest)
-		}
-		offset += len(line)
-		number++
-	}
-	cut(offset)
-	return found
-}
-
-func isMarker(line []byte, marker string) bool {
-	rest, ok := bytes.CutPrefix(line, []byte(marker))
-	return ok && (len(rest) == 0 || isSpace(rest[0]))
-}
-
-func isSpace(c byte) bool { return c == ' ' || c == '\t' || c == '\r' || c == '\n' }
-
-func isBlank(line []byte) bool {
-	line = bytes.TrimLeft(line, " \t\r\n")
-	return len(line) == 0 || line[0] == '#'
-}
-
-// splitYAMLList cuts a document with a block sequence under a top-level "items" into the rest and the
-// items, each as a sequence of one. It goes by indentation alone, so a piece may fail to parse.
-func splitYAMLList(doc piece) (head []byte, items []piece) {
-	inItems, indent := false, -1
-	offset, start, number := 0, 0, doc.Line
-	for line := range bytes.Lines(doc.text) {
-		body := bytes.TrimLeft(line, " ")
-		depth := len(line) - len(body)
-		switch {
-		case !inItems:
-			head = append(head, line...)
-			inItems = items == nil && isMarker(line, "items:") && isBlank(line[len("items:"):])
-		case isMarker(body, "-") && (indent < 0 || depth == indent):
-			indent, start = depth, offset
-			items = append(items, piece{line, Position{doc.File, number}})
-		case depth == 0 && !isBlank(line):
-			head, inItems = append(head, line...), false
-		case items != nil:
-			items[len(items)-1].text = doc.text[start : offset+len(line)]
-		case !isBlank(line):
-			return nil, nil
-		}
-		if len(head) > MaxDocumentBytes {
-			return nil, nil
-		}
-		offset += len(line)
-		number++
-	}
-	return head, items
 }

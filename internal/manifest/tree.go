@@ -1,9 +1,12 @@
 package manifest
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -14,9 +17,11 @@ type flaw struct {
 	message string
 	// template marks text that is meant for a template engine.
 	template bool
+	// variable marks a ${VARIABLE} that has no value.
+	variable bool
 }
 
-const unrendered = "this is a template, not a manifest; render it first, as with `helm template CHART | belay check -`"
+const unrendered = "this is a template, not a manifest; give the folder of its chart, or render it first"
 
 var tooDeep = fmt.Sprintf("nested deeper than the limit of %d levels", MaxDepth)
 
@@ -33,6 +38,19 @@ func measure(root *yaml.Node, textBytes int) *flaw {
 	m := measurer{budget: min(MaxExpansion*textBytes, MaxExpandedBytes), anchors: map[*yaml.Node]extent{}}
 	_, f := m.node(root, 0)
 	return f
+}
+
+// WithinLimits refuses text whose aliases would expand it past the limits, before another parser gets it. The text need not be YAML.
+func WithinLimits(text []byte) error {
+	var past error
+	if bytes.Contains(text, []byte("&")) {
+		_ = eachDocument(text, func(root *yaml.Node) {
+			if f := measure(root, len(text)); f != nil && strings.Contains(f.message, "alias") {
+				past = errors.New(f.message)
+			}
+		})
+	}
+	return past
 }
 
 func (m *measurer) node(n *yaml.Node, depth int) (extent, *flaw) {

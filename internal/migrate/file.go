@@ -18,8 +18,8 @@ import (
 // YAML that was cut short is often still YAML, with a shorter path or handle in it. So an export
 // opens and closes with a comment. Unlike a checksum, they let a person edit what is between.
 const (
-	opening = "# belay export, version "
-	closing = "# end of belay export"
+	opening = manifest.ExportOpening
+	closing = manifest.ExportClosing
 )
 
 // Export is a set of objects that is safe to apply in any order.

@@ -10,7 +10,7 @@ import (
 )
 
 // Home is the folder that an object is deployed from.
-func Home(o *manifest.Object) string { return filepath.Dir(o.Position.File) }
+func Home(o *manifest.Object) string { return filepath.Dir(o.Home()) }
 
 // folders are those of the input. A deployer's path starts at its repository's root, which the input does not name.
 type folders struct {

@@ -37,10 +37,10 @@ func (w *World) findReleases() {
 	})
 	ofFile := map[string]string{}
 	for _, o := range rendered {
-		ofFile[o.Position.File] = cmp.Or(ofFile[o.Position.File], releaseLabel(o))
+		ofFile[o.Home()] = cmp.Or(ofFile[o.Home()], releaseLabel(o))
 	}
 	for _, o := range rendered {
-		r := release{name: cmp.Or(releaseLabel(o), ofFile[o.Position.File])}
+		r := release{name: cmp.Or(releaseLabel(o), ofFile[o.Home()])}
 		w.releases[r] = append(w.releases[r], o)
 	}
 }
