@@ -31,10 +31,11 @@ type plugin struct {
 	refusal func(q Queue, unknown error) error
 	// mendingNeedsDurability says that the daemon's mending is right only with traits.Durable.
 	mendingNeedsDurability bool
-	// shownSource, environment and withoutSight are this daemon's part of the exported functions.
-	shownSource  func(source string) string
-	environment  func(mountpoint string) []string
-	withoutSight func(args []string) []string
+	// shownSource, environment, withoutSight and checkingStore are this daemon's part of the exported functions.
+	shownSource   func(source string) string
+	environment   func(mountpoint string) []string
+	withoutSight  func(args []string) []string
+	checkingStore func(path string, args []string) (string, []string)
 }
 
 // Daemon is all that Belay assumes about one daemon. The zero value is an unknown one.
@@ -124,6 +125,15 @@ func WithoutSight(args []string) []string {
 		}
 	}
 	return args
+}
+
+// CheckingStore adapts the command of a mount's first start to a daemon that would mount a store
+// which does not exist. It knows a daemon by its program alone.
+func CheckingStore(path string, args []string) (string, []string) {
+	if adapt := known()[Kind(filepath.Base(path))].checkingStore; adapt != nil {
+		return adapt(path, args)
+	}
+	return path, args
 }
 
 // Environment returns defaults for every daemon's environment. They cannot wait until

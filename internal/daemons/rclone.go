@@ -24,7 +24,8 @@ func rclone() plugin {
 		environment: func(mountpoint string) []string {
 			return []string{"RCLONE_PARTIAL_SUFFIX=" + partialSuffix(mountpoint)}
 		},
-		withoutSight: rcloneInForeground,
+		withoutSight:  rcloneInForeground,
+		checkingStore: rcloneCheckingBucket,
 	}
 }
 

@@ -115,6 +115,8 @@ type Filesystem interface {
 	Status() fuse.Status
 	AtRisk() string
 	TakeLoss() string
+	// Hurry comes before End for a mount that no pod has had, and whose daemon must not be waited for.
+	Hurry()
 	End(ctx context.Context) (fuse.Leftovers, error)
 	AwaitCovered(ctx context.Context) bool
 	Close()

@@ -8,7 +8,6 @@ import (
 
 	"github.com/belay-storage/belay/internal/crash"
 	"github.com/belay-storage/belay/internal/kind/fuse"
-	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/internal/report"
 	"github.com/belay-storage/belay/internal/volume"
 )
@@ -37,6 +36,8 @@ func (n *Node) Stage(ctx context.Context, spec Spec, secret fuse.Secret) error {
 	switch found := s.at(spec.Staging); {
 	case found == stranger:
 		return errStranger(spec.Staging)
+	case found == alive && e.storage == nil && e.record != nil && e.record.Phase == staging && len(elsewhere) == 0:
+		return n.completeStage(e, next, time.Now())
 	case found == alive && (e.record == nil || e.record.Phase != remounting):
 		// A grant is recorded only once it has held, since it says in whose name to release.
 		if e.storage != nil && (e.record == nil || e.record.Grant != spec.Grant) {
@@ -93,37 +94,12 @@ func (n *Node) stageAnew(ctx context.Context, e *entry, next record, secret fuse
 		return err
 	}
 	crash.At(pointStageRecorded)
-	b, err := e.backing, n.mount(ctx, e, secret)
-	if err == nil && !n.broken(ctx, next.Staging) {
-		crash.At(pointStageMounted)
-		return n.save(e, next.in(staged))
+	began := time.Now()
+	if err := n.mount(ctx, e, secret); err != nil {
+		return refusal(err, n.dismantle(ctx, e, next.Staging))
 	}
-	undo := n.dismantle(ctx, e, next.Staging)
-	if err == nil {
-		err = fmt.Errorf("the volume's daemon started, and cannot list the volume: check its parameters and its Secret. It said: %s", b.Status().LastWords)
-	}
-	if undo != nil {
-		return fmt.Errorf("%s; and then: %w", err.Error(), undo)
-	}
-	return volume.Errorf(volume.Refused, "%w", err)
-}
-
-// broken finds out a daemon that mounts whatever its credentials, as rclone does. One that is slow
-// to answer passes: its root may be large.
-func (n *Node) broken(ctx context.Context, path string) bool {
-	const listPatience = 10 * time.Second
-	verdict := make(chan bool, 1)
-	go func() {
-		broken, err := mount.Broken(n.ctx, n.Commands.List, path)
-		verdict <- broken && err == nil
-	}()
-	select {
-	case broken := <-verdict:
-		return broken
-	case <-ctx.Done():
-	case <-time.After(listPatience):
-	}
-	return false
+	crash.At(pointStageMounted)
+	return n.completeStage(e, next, began)
 }
 
 // mount puts a new file system at the staging path of a volume that has no live mount.

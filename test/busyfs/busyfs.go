@@ -3,10 +3,11 @@
 package busyfs
 
 import (
-	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -36,6 +37,9 @@ const (
 // Helper is the daemon's program. Pass it to harness.Main.
 func Helper() harness.Helper { return harness.Helper{Name: "busyfs", Run: serve} }
 
+// NeverLists is an argument after which the daemon prints Complaint at each listing, and does not answer.
+const NeverLists, Complaint = "never-lists", "the store is away"
+
 // Daemon is its recipe.
 func Daemon() harness.Daemon {
 	return harness.Daemon{Name: "busyfs", Configure: func(s *harness.Store) error {
@@ -50,7 +54,7 @@ func serve(args []string) error {
 		return err
 	}
 	options := &fs.Options{MountOptions: fuse.MountOptions{Name: "busyfs", DirectMount: true}}
-	server, err := fuse.NewServer(&busy{RawFileSystem: fs.NewNodeFS(root, options), home: args[0]}, args[2], &options.MountOptions)
+	server, err := fuse.NewServer(&busy{RawFileSystem: fs.NewNodeFS(root, options), home: args[0], lists: !slices.Contains(args, NeverLists)}, args[2], &options.MountOptions)
 	if err == nil {
 		server.Serve()
 	}
@@ -60,6 +64,7 @@ func serve(args []string) error {
 type busy struct {
 	fuse.RawFileSystem
 	home   string
+	lists  bool
 	thread sync.Mutex
 }
 
@@ -67,6 +72,14 @@ func (b *busy) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.Att
 	b.thread.Lock()
 	defer b.thread.Unlock()
 	return b.RawFileSystem.GetAttr(cancel, in, out)
+}
+
+func (b *busy) OpenDir(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	if !b.lists {
+		fmt.Fprintln(os.Stderr, Complaint)
+		time.Sleep(time.Hour)
+	}
+	return b.RawFileSystem.OpenDir(cancel, in, out)
 }
 
 func (b *busy) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
@@ -77,7 +90,7 @@ func (b *busy) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string, out 
 	switch name {
 	case Deadlock:
 		if os.Mkdir(filepath.Join(b.home, Deadlock), 0o755) == nil {
-			<-context.Background().Done()
+			time.Sleep(time.Hour)
 		}
 	case Wait, WaitAside:
 		time.Sleep(Takes)

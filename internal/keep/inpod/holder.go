@@ -44,6 +44,8 @@ type Holder struct {
 	// loss is what daemons have left unstored, until somebody takes it.
 	loss    string
 	history history
+	// unwritten is the ID of a hand-over that has nothing to lose.
+	unwritten string
 }
 
 // peer is a relay that is connected.
@@ -176,7 +178,7 @@ func (h *Holder) hear(p *peer, now condition) {
 	}
 	h.history.count(before, now)
 	h.handover.learn(now.Handover)
-	if now.Loss != before.Loss {
+	if now.Loss != before.Loss && h.handover.ID != h.unwritten {
 		h.loss = keep.JoinReasons(h.loss, now.Loss)
 		if now.Loss != "" && now.Rescued {
 			h.loss += "; what could be rescued is in " + h.rescue() + " on this node"

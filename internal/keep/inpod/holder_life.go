@@ -185,6 +185,16 @@ func (h *Holder) End(ctx context.Context) error {
 	return nil
 }
 
+// Hurry comes before End for a mount to which nothing was written. Its daemon gets only a moment, and killing it loses nothing.
+func (h *Holder) Hurry() {
+	const moment = time.Second
+	h.change(func() {
+		if h.handover.ID != "" && h.handover.EndBy == 0 {
+			h.handover.EndBy, h.unwritten = supervise.After(moment), h.handover.ID
+		}
+	})
+}
+
 // TakeLoss returns what daemons have left unstored since the last call.
 func (h *Holder) TakeLoss() (loss string) {
 	h.Update(func() { loss, h.loss = h.loss, "" })

@@ -13,6 +13,8 @@ type Status struct {
 	Device uint64
 	// Serving says that calls are answered, and GaveUp that they fail for want of a daemon.
 	Serving, GaveUp bool
+	// StartTimeout is that of the pod which has the mount, or zero.
+	StartTimeout time.Duration
 	// Ending says that the mount is unmounted, and Unfinished what the daemon has yet to store.
 	Ending     bool
 	Unfinished string
@@ -47,6 +49,7 @@ func (h *Holder) Status() Status {
 		}
 		current := h.current()
 		status.Device, status.Serving, status.GaveUp = h.handover.Mount.Device, current.Serving, current.GaveUp
+		status.StartTimeout = current.Settings.StartTimeout
 		status.Ending, status.Unfinished = h.handover.EndBy != 0, current.Unfinished
 		status.UndurableBytes, status.Unprotected = current.UndurableBytes, current.Unprotected
 		status.Losses = keep.Losses{Files: current.Lost, Count: current.LostCount, Damage: current.Damage}

@@ -85,7 +85,7 @@ func (l *launcher) serve(conn *link.Conn[request, notice]) {
 		return
 	}
 	if err = checkVersion(first.Version); err == nil && first.Verb == verbRun && len(fds) == 1 {
-		l.serveRun(conn, first.Secret, fds[0])
+		l.serveRun(conn, first, fds[0])
 		return
 	}
 	link.CloseAll(fds...)

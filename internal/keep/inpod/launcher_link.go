@@ -14,8 +14,8 @@ import (
 // launcherLink is a relay's way to the launcher of its pod.
 type launcherLink struct {
 	socket string
-	// secret returns what the next daemon is to get.
-	secret func() Secret
+	// nextRun returns the request that starts the next daemon.
+	nextRun func() request
 }
 
 func (l *launcherLink) dial(first request, fds ...int) (*link.Conn[notice, request], error) {
@@ -102,7 +102,7 @@ func (l *launcherLink) Wake() {
 // Launch counts a launcher that is lost as the end of the run.
 func (l *launcherLink) Launch(socket int, tell func(launch.Notice)) (keep.Run, error) {
 	defer link.CloseAll(socket)
-	conn, err := l.dial(request{Verb: verbRun, Secret: l.secret()}, socket)
+	conn, err := l.dial(l.nextRun(), socket)
 	if err != nil {
 		return nil, fmt.Errorf("the daemon's container does not answer: %w", err)
 	}

@@ -19,7 +19,7 @@ import (
 )
 
 // serveRun runs the daemon until it fails, or the relay ends it or goes away.
-func (l *launcher) serveRun(conn *link.Conn[request, notice], secret Secret, socket int) {
+func (l *launcher) serveRun(conn *link.Conn[request, notice], asked request, socket int) {
 	tell := func(news launch.Notice) {
 		if news.Mounted != nil {
 			mounted := *news.Mounted
@@ -43,7 +43,10 @@ func (l *launcher) serveRun(conn *link.Conn[request, notice], secret Secret, soc
 	daemonLock, err := l.awaitTurn(run.Told(), tell)
 	if err == nil {
 		_ = unix.Fchmod(daemonLock, 0o444) // For the daemons of other users. Only its maker can, or need to.
-		job, err = l.job(secret, daemonLock)
+		job, err = l.job(asked.Secret, daemonLock)
+	}
+	if err == nil && asked.First {
+		job.Path, job.Args = daemons.CheckingStore(job.Path, job.Args)
 	}
 	if err == nil {
 		ended = run.Execute(job, socket)

@@ -150,6 +150,8 @@ type request struct {
 	Version int    `json:"version"`
 	Verb    verb   `json:"verb"`
 	Secret  Secret `json:"secret,omitempty"`
+	// First comes with verbRun until a daemon has served the mount.
+	First bool `json:"first,omitempty"`
 	// Question comes with verbCache.
 	Question relay.CacheQuestion `json:"question,omitzero"`
 	// These are those of a launch.Ending.

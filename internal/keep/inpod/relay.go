@@ -58,8 +58,10 @@ func RunRelay(ctx context.Context, config RelayConfig) error {
 	}
 	supervise.StayAwake("relay", config.Pod.Settings.GiveUp, log)
 	p := &podRelay{pod: config.Pod, holderDir: config.HolderDir, log: log}
-	p.launcher = &launcherLink{socket: launcherSocket(config.LauncherDir, config.Pod.Generation), secret: func() Secret {
-		return supervise.View(&p.Monitor, func() Secret { return p.pod.share(p.handover.secret) })
+	p.launcher = &launcherLink{socket: launcherSocket(config.LauncherDir, config.Pod.Generation), nextRun: func() request {
+		return supervise.View(&p.Monitor, func() request {
+			return request{Verb: verbRun, Secret: p.pod.share(p.handover.secret), First: !p.handover.Established}
+		})
 	}}
 	go p.launcher.watch(func(up bool) { p.Update(func() { p.launcherUp = up }) })
 	if config.ReadyAddress != "" {

@@ -82,7 +82,7 @@ type Ended struct {
 
 // LastWords returns the end of the output on one line, short enough for an Event.
 func (e Ended) LastWords() string {
-	const size = 800
+	const size = 600 // An Event has 1024 bytes, and the words of kubelet and of the node come first.
 	said := strings.ReplaceAll(e.Output, "\n", " | ")
 	return strings.ToValidUTF8(said[max(0, len(said)-size):], "")
 }

@@ -117,7 +117,13 @@ func (r *Run) Execute(job Job, socket int) (ended Ended) {
 	if err != nil {
 		return Ended{Exit: err.Error()}
 	}
-	defer func() { ended.Output = output.Finish() }()
+	defer func() {
+		if supervise.View(&r.monitor, func() bool { return r.mounted == nil }) {
+			ended.Output = output.WithoutUsage()
+		} else {
+			ended.Output = output.Finish()
+		}
+	}()
 	reading, hasRead := context.WithCancel(r.told)
 	defer hasRead()
 	r.monitor.Update(func() {

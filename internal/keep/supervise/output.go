@@ -1,10 +1,12 @@
 package supervise
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -33,6 +35,8 @@ type Output struct {
 	mu   sync.Mutex
 	tail []string
 	held bool
+	// beforeUsage is the tail as a usage text began, or nil.
+	beforeUsage []string
 	// begun is a line that has no end yet.
 	begun []byte
 }
@@ -143,6 +147,7 @@ func (o *Output) endLine() {
 	if o.begun = o.begun[:0]; strings.TrimSpace(line) == "" {
 		return
 	}
+	o.noteUsage(line)
 	if len(o.tail) == outputTailLines {
 		if o.held {
 			o.forward(o.tail[0])
@@ -153,6 +158,34 @@ func (o *Output) endLine() {
 	if !o.held {
 		o.forward(line)
 	}
+}
+
+// usageHeading begins the help with which a program follows, or buries, its complaint about an argument.
+var usageHeading = regexp.MustCompile(`^((?i:usage)( of \S+)?:|NAME:$)`)
+
+func (o *Output) noteUsage(line string) {
+	if o.beforeUsage == nil && usageHeading.MatchString(line) {
+		o.beforeUsage = append([]string{}, o.tail...)
+	}
+}
+
+// WithoutUsage is Finish for a daemon that has not mounted. Of a usage text it keeps only those of the
+// last lines that are not indented, since some programs put the cause there. The others put it first.
+func (o *Output) WithoutUsage() string {
+	const last = 2
+	all := o.Finish()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.beforeUsage == nil {
+		return all
+	}
+	lines := o.beforeUsage
+	for _, line := range o.tail[max(0, len(o.tail)-last):] {
+		if strings.TrimLeft(line, " \t") == line && !slices.Contains(lines, line) && !usageHeading.MatchString(line) {
+			lines = append(lines, line)
+		}
+	}
+	return cmp.Or(strings.Join(lines, "\n"), all)
 }
 
 func (o *Output) forward(line string) {

@@ -57,3 +57,24 @@ func TestOutputHidesEveryLineOfASecret(t *testing.T) {
 		t.Errorf("the tail is %q and the log %q, want %q", got, log.String(), want)
 	}
 }
+
+func TestCauseIsKeptAndTheUsageTextLeftOut(t *testing.T) {
+	help := strings.Repeat("  -flag string\n    \tdoes something\n", 40)
+	for said, want := range map[string]string{
+		"flag provided but not defined: -x\nUsage of fs:\n" + help:          "flag provided but not defined: -x",
+		"Incorrect Usage: no -x\n\nNAME:\n   fs\nUSAGE:\n" + help:           "Incorrect Usage: no -x",
+		"usage: fs [-h]\n" + help + "fs: error: unrecognized arguments: -x": "fs: error: unrecognized arguments: -x",
+		"no -x\nusage: fs DIR\n":   "no -x",
+		"usage: fs DIR\n":          "usage: fs DIR",
+		"connecting\nno such host": "connecting\nno such host",
+	} {
+		output, err := NewOutput("fs", io.Discard, false)
+		if err != nil {
+			t.Fatal(err)
+		}
+		output.take([]byte(said), true)
+		if got := output.WithoutUsage(); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -84,6 +84,9 @@ func (c *Child) Status() fuse.Status {
 	return fuse.Status{Device: c.device, Serving: c.device != 0}
 }
 
+// Hurry leaves it to End, which never waits.
+func (*Child) Hurry() {}
+
 // End kills the daemon, which holds nothing.
 func (c *Child) End(context.Context) (fuse.Leftovers, error) {
 	c.Close()
