@@ -2,6 +2,8 @@ package onhost
 
 import (
 	"errors"
+	"os"
+	"os/signal"
 	"path/filepath"
 	"time"
 
@@ -10,13 +12,21 @@ import (
 	"github.com/belay-storage/belay/internal/linux/link"
 )
 
-// folderTick is how often a holder looks whether its folder is still there.
-const folderTick = 500 * time.Millisecond
+const (
+	// folderTick is how soon a holder sees that its folder was deleted.
+	folderTick = 500 * time.Millisecond
+	// folderPatrol is how soon it sees what the kernel does not report, such as a mount over the folder.
+	folderPatrol = 15 * time.Second
+)
 
 // guardFolder makes the mount's folder again if it is deleted, or no command could reach the mount.
 func (h *holder) guardFolder() {
 	failing := false
-	for range time.Tick(folderTick) {
+	removals := make(chan os.Signal, 1)
+	signal.Notify(removals, unix.SIGIO)
+	for {
+		h.folder.awaitRemoval(removals)
+		time.Sleep(folderTick) // Whoever deletes it would find it not empty.
 		if h.folder.hasControl() {
 			continue
 		}
@@ -27,6 +37,31 @@ func (h *holder) guardFolder() {
 			h.log.Error("the mount's state folder is gone: the mount goes on, and SIGTERM or umount ends it", "error", err)
 		}
 		failing = err != nil
+	}
+}
+
+// awaitRemoval sleeps until a name leaves the folder or the one above it. It returns at once if the
+// control socket is gone, or the kernel will not report that. It uses dnotify, because a user has
+// only 128 instances of inotify for all programs.
+func (f folder) awaitRemoval(removals <-chan os.Signal) {
+	const dnDelete = 8
+	for _, path := range []string{string(f), filepath.Dir(string(f))} {
+		fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return
+		}
+		defer link.CloseAll(fd)
+		// Without an owner the signal would go to this thread's ID, which names no process.
+		_, ownerErr := unix.FcntlInt(uintptr(fd), unix.F_SETOWN, os.Getpid())
+		if _, err := unix.FcntlInt(uintptr(fd), unix.F_NOTIFY, dnDelete); err != nil || ownerErr != nil {
+			return
+		}
+	}
+	if f.hasControl() {
+		select {
+		case <-removals:
+		case <-time.After(folderPatrol):
+		}
 	}
 }
 
