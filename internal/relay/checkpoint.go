@@ -102,7 +102,9 @@ func (t *task) prepareCheckpoint(urgent bool) bool {
 		return true
 	}
 	for began := t.now; t.scheduler.busy > t.idleTasks()+1; {
-		if t.now-began > quiescePatience {
+		if t.s.restoring {
+			began = t.now
+		} else if t.now-began > quiescePatience {
 			if urgent {
 				break
 			}

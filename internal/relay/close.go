@@ -19,13 +19,8 @@ func (t *task) flush(n state.NodeRef, h state.HandleRef) error {
 	changes := t.st.Files.At(handle.File).Tail.Changes
 	// A handle that this daemon never knew has nothing to flush.
 	if err == nil && t.handleBound(h) {
-		fixed, rest := t.translated(h)
-		if _, err = t.pass(n, fixed, rest); errors.Is(err, errSevered) {
+		if err = t.passFlush(n, h); errors.Is(err, errSevered) {
 			return err
-		}
-		// The kernel would stop sending FLUSH, and a close could not report a loss.
-		if errors.Is(err, unix.ENOSYS) {
-			err = nil
 		}
 		if !t.req.Abandoned && t.st.Files.At(handle.File).Tail.Changes == changes {
 			t.st.FlagHandle(h, 0, state.Unflushed)
@@ -43,6 +38,21 @@ func (t *task) flush(n state.NodeRef, h state.HandleRef) error {
 	}
 	if err == nil {
 		t.answerAsIs(nil)
+	}
+	return err
+}
+
+// passFlush stops asking a daemon that has no FLUSH, as the kernel would. The kernel itself must go on
+// sending it, or a close could not report a loss.
+func (t *task) passFlush(n state.NodeRef, h state.HandleRef) error {
+	if t.s.lacksFlush && !t.s.severed {
+		return nil
+	}
+	fixed, rest := t.translated(h)
+	_, err := t.pass(n, fixed, rest)
+	if errors.Is(err, unix.ENOSYS) {
+		t.s.lacksFlush = true
+		return nil
 	}
 	return err
 }
@@ -152,6 +162,9 @@ func (t *task) closeLatched(n state.NodeRef, h state.HandleRef) error {
 func (t *task) restoreToClose(n state.NodeRef, h state.HandleRef) error {
 	const ticksBetween = 5
 	handle := t.st.Handles.At(h)
+	if !t.restored(n) { // another task may be opening this very handle, which must then be released
+		t.latchAll(latchKey{kind: latchRestore, node: n})()
+	}
 	for deadline := t.now + t.config.GiveUp; handle.Writable(); {
 		err := t.restore(n)
 		if errors.Is(err, errSevered) {

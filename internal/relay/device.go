@@ -42,6 +42,15 @@ func read(fd int, b []byte) (int, error) {
 	return int(n), errorOf(errno)
 }
 
+// readStart reads a file of the kernel's from its start, and returns how many bytes that gave.
+func readStart(fd int, b []byte) int {
+	n, _, errno := unix.RawSyscall6(unix.SYS_PREAD64, uintptr(fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), 0, 0, 0)
+	if errno != 0 {
+		return 0
+	}
+	return int(n)
+}
+
 func writev(fd int, a, b, c []byte) error {
 	var parts [3]unix.Iovec
 	for i, part := range [...][]byte{a, b, c} {

@@ -10,7 +10,7 @@ import (
 )
 
 func (r *Relay) beginDrain() {
-	r.drain, r.pause = underWay, notAsked
+	r.drain, r.pause, r.drainLookedAt = underWay, notAsked, -1
 	for _, q := range r.backlog() {
 		if q.Op == wire.OpSetlkw {
 			r.forwardInterrupt(q)
@@ -23,6 +23,11 @@ func (r *Relay) beginDrain() {
 }
 
 func (r *Relay) continueDrain() {
+	// Each look goes through all open files, so it is not repeated for each answer of the daemon's.
+	if r.serving() && r.scheduler.busy > 0 && r.drainLookedAt == r.nextTick {
+		return
+	}
+	r.drainLookedAt = r.nextTick
 	if r.serving() {
 		r.endLingering(true)
 		for h := range r.st.Handles.All() {

@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"errors"
 	"time"
 
 	"github.com/belay-storage/belay/internal/relay/state"
@@ -59,15 +58,8 @@ func (t *task) recover() error {
 	if err := t.reviewAfterRestart(); err != nil {
 		return err
 	}
-	var open []state.NodeRef
-	for f := range t.st.Files.All() {
-		open = append(open, t.st.Files.At(f).Node)
-	}
-	t.each(open, func(t *task, n state.NodeRef) {
-		if err := t.persist(func() error { return t.restore(n) }); err != nil && !errors.Is(err, errSevered) {
-			t.config.Log.Warn("cannot restore an open file yet; its writes are kept, and its next use tries again", "file", t.st.Path(n), "error", err)
-		}
-	})
+	first, later := t.openFiles()
+	t.each(first, (*task).restorePatiently)
 	if t.s.severed {
 		return errSevered
 	}
@@ -80,6 +72,7 @@ func (t *task) recover() error {
 	t.serveBacklog()
 	t.wakePollers()
 	t.emit(Event{Kind: EventServing, Run: t.s.Run})
+	t.restoreWhileServing(later)
 	return nil
 }
 

@@ -51,6 +51,11 @@ func (t *task) greet() error {
 	if err != nil {
 		return fmt.Errorf("its socket is unusable: %w", err)
 	}
+	if t.s.Traits.Durability == DurableAtOnce {
+		// Without this the kernel cuts a cached write into pages, and libfuse 2 leaves it off for daemons with
+		// buffers of a page. One that stores at once has none, and MaxWrite is still its own.
+		choice.SetFeatures(choice.Features() | wire.FeatureBigWrites)
+	}
 	choice = constrain(choice, offer, payloadFor(buffer), os.Getpagesize())
 	t.s.features = choice.Features()
 	if mount.Greeted {

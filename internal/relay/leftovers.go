@@ -17,8 +17,11 @@ func (r *Relay) hiddenFiles() []HiddenFile {
 	files := slices.Clone(r.config.Leftovers)
 	for f := range r.st.Files.All() {
 		n := r.st.Files.At(f).Node
+		if !r.hidden(n) {
+			continue
+		}
 		p, ok := r.hiddenPlace(n)
-		if !ok || !r.hidden(n) {
+		if !ok {
 			continue
 		}
 		file := HiddenFile{Path: r.st.PathAt(p)}

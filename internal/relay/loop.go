@@ -3,10 +3,8 @@ package relay
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"runtime/debug"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,15 +14,6 @@ const (
 	tickEvery = 100 * time.Millisecond
 	// tidyAfter is how long the mount must be quiet before memory is given back.
 	tidyAfter = time.Second
-	// spinFor is how long the loop stays awake after a message. Waking up is most
-	// of the cost of a small operation.
-	spinFor = 250 * time.Microsecond
-	// restFor is how long the loop does not spin after a yield shows that the processor has other work.
-	restFor = 5 * time.Millisecond
-	// napFor is how long the loop sleeps without telling the Go scheduler, which
-	// would otherwise wake a thread of its own for each sleep. It is longer than the
-	// kernel's tick: an earlier timer means reprogramming the hardware each time.
-	napFor = 20 * time.Millisecond
 )
 
 // The descriptors that the loop waits on.
@@ -39,13 +28,15 @@ const (
 func (r *Relay) Run() error {
 	defer r.stop()
 	r.takeOver()
-	spin := runtime.NumCPU() > 1 && !r.config.SharesProcess
+	if !r.config.SharesProcess {
+		r.poller, r.spinner = newPoller(), newSpinner()
+	}
 	for !r.closed {
 		r.scheduler.run()
 		r.checkProgress()
 		r.st.Commit()
 		fds := r.interest()
-		if err := r.wait(&fds, spin); err != nil {
+		if err := r.wait(&fds); err != nil {
 			return err
 		}
 		if fds[pollDaemon].Revents != 0 {
@@ -78,6 +69,8 @@ func (r *Relay) stop() {
 	r.sever("the relay is stopping")
 	r.scheduler.stop()
 	r.notifier.stop()
+	r.spinner.stop()
+	r.poller.stop()
 	r.st.Commit()
 	_ = r.st.Close() // only an invalid mapping fails
 	r.mailbox.close()
@@ -103,13 +96,13 @@ func (r *Relay) interest() [pollCount]unix.PollFd {
 }
 
 // wait blocks until a descriptor is ready or a tick is due, and updates the clock.
-func (r *Relay) wait(fds *[pollCount]unix.PollFd, spin bool) error {
+func (r *Relay) wait(fds *[pollCount]unix.PollFd) error {
 	r.now = r.clock.now()
-	if spin && r.spin(fds) {
+	if r.spin(fds) {
 		return nil
 	}
 	defer func() { r.now = r.clock.now() }()
-	if !r.config.SharesProcess && r.now-r.activeAt < napFor && rawPoll(fds, napFor) {
+	if r.now-r.activeAt < napFor && r.poller.nap(fds, r.now) {
 		return nil
 	}
 	var timeout *unix.Timespec
@@ -121,28 +114,6 @@ func (r *Relay) wait(fds *[pollCount]unix.PollFd, spin bool) error {
 		return fmt.Errorf("wait for requests: %w", err)
 	}
 	return nil
-}
-
-// spin polls for a moment after a message, unless others need the processor, and
-// reports whether a descriptor became ready.
-func (r *Relay) spin(fds *[pollCount]unix.PollFd) bool {
-	for r.now-r.activeAt < spinFor && r.now >= r.spinAgainAt && len(r.requests) <= 1 {
-		if rawPoll(fds, 0) {
-			return true
-		}
-		before := r.now
-		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
-		if r.now = r.clock.now(); r.now-before > spinFor {
-			r.spinAgainAt = r.now + restFor
-		}
-	}
-	return false
-}
-
-func rawPoll(fds *[pollCount]unix.PollFd, timeout time.Duration) bool {
-	ts := unix.NsecToTimespec(int64(timeout))
-	n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(fds)), pollCount, uintptr(unsafe.Pointer(&ts)), 0, 0, 0)
-	return errno == 0 && n > 0
 }
 
 func (r *Relay) needsTicks() bool {

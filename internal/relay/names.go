@@ -203,7 +203,7 @@ func (t *task) secure(places ...state.Place) (release func(), err error) {
 		if err := t.bind(key.node); err != nil && !gone(err) {
 			return release, err
 		}
-		if err := t.bindAllNames(key.node); err != nil {
+		if err := t.bindAnotherName(key.node, places); err != nil {
 			return release, err
 		}
 		t.st.Flag(key.node, 0, state.KnowsCtime)
@@ -217,27 +217,43 @@ func (t *task) secure(places ...state.Place) (release func(), err error) {
 	return release, nil
 }
 
-// bindAllNames looks up each name of a file with hard links, before one of them goes.
-// A daemon may know the file by that one alone, and another may be gone already.
-func (t *task) bindAllNames(n state.NodeRef) error {
-	var places []state.Place
-	for l := t.st.Nodes.At(n).Link; l != 0; l = t.st.Links.At(l).Next {
-		places = append(places, t.st.Place(l))
-	}
-	if len(places) < 2 {
+// bindAnotherName sees that the daemon knows a file with hard links by a name that stays. It may
+// know the file only by one of those that are going, and any other may be gone already.
+func (t *task) bindAnotherName(n state.NodeRef, going []state.Place) error {
+	if l := t.st.Nodes.At(n).Link; l == 0 || t.st.Links.At(l).Next == 0 {
 		return nil
 	}
-	for _, p := range places {
-		t.pin(p.Parent)
-	}
-	for _, p := range places {
-		if _, err := t.probe(p); errors.Is(err, errSevered) {
-			return err
-		} else if gone(err) && t.st.Child(p) == n {
-			t.dropName(p)
+	tried := map[state.Place]bool{}
+	for _, p := range going {
+		if tried[p] = true; t.st.Child(p) == n {
+			if _, err := t.checkName(n, p); err != nil {
+				return err
+			}
 		}
 	}
+	// The names can change while the daemon is asked, so each search starts anew.
+	for l := t.st.Nodes.At(n).Link; l != 0; {
+		p := t.st.Place(l)
+		if tried[p] {
+			l = t.st.Links.At(l).Next
+			continue
+		}
+		if holds, err := t.checkName(n, p); holds || err != nil {
+			return err
+		}
+		tried[p], l = true, t.st.Nodes.At(n).Link
+	}
 	return nil
+}
+
+// checkName reports whether a name still leads to a node, and drops one that leads nowhere. It
+// fails only if the daemon dies.
+func (t *task) checkName(n state.NodeRef, p state.Place) (holds bool, err error) {
+	entry, err := t.probeEntry(p)
+	if gone(err) && t.st.Child(p) == n {
+		t.dropName(p)
+	}
+	return err == nil && t.st.Child(p) == n && t.st.Bound(n) && entry.Node == t.st.DaemonID(n), unlessSevered(err)
 }
 
 // renamed makes the tables follow a rename. Both directories must be pinned.

@@ -116,16 +116,21 @@ func (t *task) insist(op wire.Op, n state.NodeRef, body []byte) ([]byte, error) 
 // probe returns the attributes of what has a name. A reference that no node can take is given back only
 // once the mount is quiet: go-fuse can lose track of a file whose FORGET races a LOOKUP.
 func (t *task) probe(p state.Place) (wire.Attr, error) {
+	entry, err := t.probeEntry(p)
+	return entry.Attr, err
+}
+
+func (t *task) probeEntry(p state.Place) (wire.EntryOut, error) {
 	entry, err := t.lookUp(p)
 	if err != nil {
-		return wire.Attr{}, err
+		return wire.EntryOut{}, err
 	}
 	if n := t.st.ByDaemonID(entry.Node); n != 0 {
 		t.countDaemonLookup(n)
 	} else {
 		t.s.probed = append(t.s.probed, entry.Node)
 	}
-	return entry.Attr, nil
+	return entry, nil
 }
 
 // find serves LOOKUP.

@@ -62,16 +62,20 @@ type Relay struct {
 	// replacing has the lost paths that a process is about to make anew, with its PID.
 	replacing map[string]uint32
 
-	clock       clock
-	now         time.Duration // monotonic, as of this turn of the loop
-	nextTick    time.Duration
-	activeAt    time.Duration // of the last message, or zero once tidied
-	spinAgainAt time.Duration // when the loop may next spin
-	pause       progress
-	drain       progress
-	gaveUp      bool
-	closed      bool
-	risk        riskReport
+	clock    clock
+	now      time.Duration // monotonic, as of this turn of the loop
+	nextTick time.Duration
+	activeAt time.Duration // of the last message, or zero once tidied
+	poller   *poller       // nil if the loop waits only through the Go scheduler
+	spinner  *spinner      // nil if the loop never spins
+	pause    progress
+	drain    progress
+	gaveUp   bool
+	closed   bool
+	risk     riskReport
+
+	// drainLookedAt is the tick before which a drain last went through the open files.
+	drainLookedAt time.Duration
 
 	mailbox mailbox
 }

@@ -64,6 +64,9 @@ func (t *task) dispatch() error {
 	case q.Op == wire.OpOpen && t.isLost(n) && !t.replaces(wire.Get[wire.OpenIn](q.Body).Flags):
 		return unix.EIO
 	}
+	if err := t.awaitFilesBelow(n); err != nil {
+		return err
+	}
 	if err := t.awaitRoom(); err != nil {
 		return err
 	}

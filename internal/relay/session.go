@@ -29,6 +29,10 @@ type session struct {
 	pid      int      // of the process that answered INIT
 
 	started, ready, dismissed, severed bool
+	// restoring says that it serves, and has yet to open some files again.
+	restoring bool
+	// lacksFlush says that it has answered the kernel's FLUSH with ENOSYS.
+	lacksFlush bool
 	// left says that the daemon closed its end.
 	left bool
 	// checkpointed says that it was dismissed for a checkpoint, and witnessed that its top folder has been listed.
@@ -120,6 +124,7 @@ func (r *Relay) sever(reason string) {
 		return
 	}
 	r.session, s.severed = nil, true
+	r.poller.drop(pollDaemon)
 	_ = s.Socket.Close()
 	r.markDown()
 	r.st.NextEpoch()

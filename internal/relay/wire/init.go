@@ -14,6 +14,7 @@ type Features uint64
 const (
 	FeaturePosixLocks     Features = 1 << 1
 	FeatureAtomicTrunc    Features = 1 << 3
+	FeatureBigWrites      Features = 1 << 5
 	FeatureDontMask       Features = 1 << 6
 	FeatureSplice         Features = 7 << 7
 	FeatureFlockLocks     Features = 1 << 10
