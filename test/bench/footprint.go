@@ -15,36 +15,52 @@ const (
 	fewFiles = 100
 	// Belay gives memory back a second after its start, and a second after the last request.
 	settling = 3 * time.Second
+	// idleSpan is as long as the slowest of its timers.
+	idleSpan = 15 * time.Second
 )
 
 func idleCost(cfg settings) error {
-	const span = 3 * time.Second
-	heading("An idle mount", "All of Belay's processes, after one file has been written and read.",
-		"Daemon", "Processes", "Memory (PSS)", fmt.Sprintf("CPU in %v", span))
-	return cfg.eachDaemon([]harness.Daemon{harness.SSHFS(), harness.Rclone(), harness.Bindfs()}, func(daemon harness.Daemon) error {
-		return withMount(daemon, nil, false, func(m *harness.Mount) error {
-			if daemon.Writes != harness.NoWrites {
-				if err := harness.WriteFile(m.Path("file"), harness.Noise(1, mib)); err != nil {
-					return err
-				}
-			}
-			_, readErr := harness.ReadTree(m.Dir)
-			own, err := belayProcesses(m)
-			if err = errors.Join(err, readErr); err != nil {
-				return err
-			}
-			time.Sleep(settling)
-			before, beforeErr := own.cpu()
-			time.Sleep(span)
-			after, afterErr := own.cpu()
-			memory, err := own.memory()
-			if err = errors.Join(err, beforeErr, afterErr); err != nil {
-				return err
-			}
-			fmt.Printf("| %s | %d | %s | %.2f ms |\n", daemon.Name, len(own), inMiB(memory), (after-before).Seconds()*1000)
-			return nil
-		})
+	heading("Idle mounts", fmt.Sprintf("All of Belay's processes for %d mounts, over %v, after one file has been written and read on each.", cfg.mounts, idleSpan),
+		"Daemon", "Processes", "Memory (PSS) for each mount", "Share of a core for all", "Context switches a second for each mount")
+	return cfg.eachDaemon([]harness.Daemon{harness.SSHFS(), harness.FuseOverlayfs()}, func(daemon harness.Daemon) error {
+		return addIdleMounts(cfg, daemon, cfg.mounts, nil)
 	})
+}
+
+// addIdleMounts makes more mounts, and then measures their processes and the given ones.
+func addIdleMounts(cfg settings, daemon harness.Daemon, more int, all processes) error {
+	if more == 0 {
+		return measureIdle(cfg, daemon.Name, all)
+	}
+	return withMount(daemon, nil, false, func(m *harness.Mount) error {
+		if daemon.Writes != harness.NoWrites {
+			if err := harness.WriteFile(m.Path("file"), harness.Noise(1, mib)); err != nil {
+				return err
+			}
+		}
+		_, readErr := harness.ReadTree(m.Dir)
+		own, err := belayProcesses(m)
+		if err = errors.Join(err, readErr); err != nil {
+			return err
+		}
+		return addIdleMounts(cfg, daemon, more-1, append(all, own...))
+	})
+}
+
+func measureIdle(cfg settings, daemon string, own processes) error {
+	time.Sleep(settling)
+	before, beforeErr := own.cpu()
+	switchesBefore := own.switches()
+	time.Sleep(idleSpan)
+	switches := own.switches() - switchesBefore
+	after, afterErr := own.cpu()
+	memory, err := own.memory()
+	if err = errors.Join(err, beforeErr, afterErr); err != nil {
+		return err
+	}
+	fmt.Printf("| %s | %d | %s | %.2f%% | %.1f |\n", daemon, len(own), inMiB(memory/int64(cfg.mounts)),
+		100*(after-before).Seconds()/idleSpan.Seconds(), float64(switches)/idleSpan.Seconds()/float64(cfg.mounts))
+	return nil
 }
 
 // cachedFiles gives each size a mount of its own, because a killed relay's successor

@@ -1,7 +1,7 @@
 // Bench measures what keeping a mount costs, and prints Markdown tables. It needs root.
 //
 //	go run ./test/bench
-//	go run ./test/bench -sections throughput -daemons bindfs -rounds 9
+//	go run ./test/bench -sections one-core -daemons bindfs -rounds 9
 //
 // Speeds are ratios to the same daemon mounted plainly. The two are measured in turn,
 // round after round, so that a busy machine slows both.
@@ -32,6 +32,8 @@ type settings struct {
 	window     time.Duration
 	streamMiB  int
 	files      int
+	items      int
+	mounts     int
 	journalMiB int
 }
 
@@ -42,7 +44,8 @@ type section struct {
 
 func sections() []section {
 	return []section{
-		{"throughput", throughput}, {"pinned", pinnedThroughput}, {"pause", daemonPauses},
+		{"one-core", onOneCore}, {"callers", withManyCallers}, {"one-caller", withOneCaller}, {"work", realWork},
+		{"latency", withLatency}, {"growth", growth}, {"pause", daemonPauses}, {"open-files", openFilePauses},
 		{"idle", idleCost}, {"cache", cachedFiles}, {"journal", longWrite},
 	}
 }
@@ -54,23 +57,25 @@ func main() {
 	}
 	var cfg settings
 	chosen := flag.String("sections", strings.Join(names, ","), "the sections to run")
-	flag.StringVar(&cfg.daemons, "daemons", "", "the daemons to measure (default: sshfs,rclone,bindfs, and all for pause)")
-	flag.StringVar(&cfg.workloads, "workloads", "", "measure only the throughput workloads whose names contain one of these words")
-	flag.IntVar(&cfg.rounds, "rounds", 5, "rounds of each throughput measurement")
-	flag.IntVar(&cfg.kills, "kills", 15, "kills behind each median pause")
-	flag.DurationVar(&cfg.window, "window", 250*time.Millisecond, "how long each small operation is repeated in a round")
-	flag.IntVar(&cfg.streamMiB, "stream-mib", 256, "the size of the streamed file")
+	flag.StringVar(&cfg.daemons, "daemons", "", "the daemons to measure (default: each section has its own)")
+	flag.StringVar(&cfg.workloads, "workloads", "", "measure only the workloads whose names contain one of these words")
+	flag.IntVar(&cfg.rounds, "rounds", 3, "rounds of each comparison")
+	flag.IntVar(&cfg.kills, "kills", 7, "kills behind each median pause")
+	flag.DurationVar(&cfg.window, "window", 150*time.Millisecond, "how long each small operation is repeated in a round")
+	flag.IntVar(&cfg.streamMiB, "stream-mib", 128, "the size of the streamed file")
 	flag.IntVar(&cfg.files, "files", 1_000_000, "the most files to cache; a tenth of it is measured too")
-	flag.IntVar(&cfg.journalMiB, "journal-mib", 10<<10, "how much to write to one open file")
+	flag.IntVar(&cfg.journalMiB, "journal-mib", 2<<10, "how much to write to one open file")
+	flag.IntVar(&cfg.items, "items", 10_000, "the most links, names, writes and open files; a tenth of it is measured too")
+	flag.IntVar(&cfg.mounts, "mounts", 30, "how many idle mounts to measure at once")
 	flag.Parse()
 	picked := strings.Split(*chosen, ",")
 	if i := slices.IndexFunc(picked, func(name string) bool { return !slices.Contains(names, name) }); i >= 0 {
 		os.Exit(fail(fmt.Errorf("no section is called %q; choose from %s", picked[i], strings.Join(names, ", "))))
 	}
-	if min(cfg.rounds, cfg.kills, cfg.streamMiB, cfg.journalMiB) < 1 || cfg.files < 10*fewFiles || cfg.window <= 0 {
-		os.Exit(fail(fmt.Errorf("every number must be positive, and -files at least %d", 10*fewFiles)))
+	if min(cfg.rounds, cfg.kills, cfg.mounts, cfg.journalMiB) < 1 || cfg.files < 10*fewFiles || min(cfg.items, cfg.streamMiB) < manyCallers || cfg.window <= 0 {
+		os.Exit(fail(fmt.Errorf("every number must be positive, -files at least %d, and -items and -stream-mib at least %d", 10*fewFiles, manyCallers)))
 	}
-	os.Exit(harness.Isolate(harness.Config{Release: true, Helpers: []harness.Helper{syntheticHelper()}}, func() int {
+	os.Exit(harness.Isolate(harness.Config{Release: true, Helpers: []harness.Helper{syntheticHelper(), distantHelper()}}, func() int {
 		return fail(run(cfg, picked))
 	}))
 }
@@ -97,9 +102,11 @@ func run(cfg settings, picked []string) error {
 		if !slices.Contains(picked, s.name) {
 			continue
 		}
+		start := time.Now()
 		if err := s.run(cfg); err != nil {
 			failures = errors.Join(failures, fmt.Errorf("%s: %w", s.name, err))
 		}
+		fmt.Printf("\nThe section %s took %v.\n", s.name, time.Since(start).Round(time.Second))
 	}
 	return failures
 }
@@ -109,12 +116,13 @@ func (cfg settings) eachDaemon(usual []harness.Daemon, measure func(harness.Daem
 	daemons := usual
 	if cfg.daemons != "" {
 		daemons = nil
+		known := append(harness.Daemons(), distantSSHFS(), harness.FuseOverlayfs())
 		for name := range strings.SplitSeq(cfg.daemons, ",") {
-			i := slices.IndexFunc(harness.Daemons(), func(d harness.Daemon) bool { return d.Name == name })
+			i := slices.IndexFunc(known, func(d harness.Daemon) bool { return d.Name == name })
 			if i < 0 {
 				return fmt.Errorf("no daemon is called %q", name)
 			}
-			daemons = append(daemons, harness.Daemons()[i])
+			daemons = append(daemons, known[i])
 		}
 	}
 	var failures error
@@ -126,6 +134,11 @@ func (cfg settings) eachDaemon(usual []harness.Daemon, measure func(harness.Daem
 		}
 	}
 	return failures
+}
+
+// wants reports whether -workloads selects a name.
+func (cfg settings) wants(name string) bool {
+	return slices.ContainsFunc(strings.Split(cfg.workloads, ","), func(word string) bool { return strings.Contains(name, word) })
 }
 
 // withMount mounts a fresh store for the length of use.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -70,4 +71,45 @@ func pauseWithUnflushed(m *harness.Mount, daemon harness.Daemon, path string) (p
 		return err
 	})
 	return p, err
+}
+
+func openFilePauses(cfg settings) error {
+	heading("Pause with many open files",
+		fmt.Sprintf("From SIGKILL of the daemon to the return of a call on the file that was opened last, less the daemon's start. Medians of %d kills.", cfg.kills),
+		"Daemon", fmt.Sprint(cfg.items/10, " open files"), fmt.Sprint(cfg.items, " open files"))
+	seed := harness.Tree{}
+	for i := range cfg.items {
+		seed[syntheticPath(i)] = nil
+	}
+	return cfg.eachDaemon([]harness.Daemon{harness.SSHFS(), harness.Bindfs()}, func(daemon harness.Daemon) error {
+		return withMount(daemon, seed, false, func(m *harness.Mount) error {
+			few, fewErr := pauseWithOpenFiles(cfg, m, cfg.items/10)
+			many, manyErr := pauseWithOpenFiles(cfg, m, cfg.items)
+			if err := errors.Join(fewErr, manyErr); err != nil {
+				return err
+			}
+			fmt.Printf("| %s | %.0f ms | %.0f ms |\n", daemon.Name, few, many)
+			return nil
+		})
+	})
+}
+
+func pauseWithOpenFiles(cfg settings, m *harness.Mount, count int) (float64, error) {
+	for i := range count {
+		file, err := harness.Open(m.Path(syntheticPath(i)), unix.O_RDONLY, 0)
+		if err != nil {
+			return 0, err
+		}
+		defer file.Close()
+	}
+	var pauses []float64
+	for range cfg.kills {
+		p, err := timePause(m, harness.RoleDaemon, func() error { return askDaemon(m.Path(syntheticPath(count - 1))) })
+		// A change to a folder returns once all files are open again.
+		if err = errors.Join(err, os.Chmod(m.Dir, 0o755)); err != nil {
+			return 0, err
+		}
+		pauses = append(pauses, p.seen-p.daemonStart)
+	}
+	return median(pauses), nil
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -49,6 +50,28 @@ func (p processes) cpu() (time.Duration, error) {
 		total += time.Duration(used.Nano())
 	}
 	return total, nil
+}
+
+// ownCPU is that of this process, and of the programs that it has run.
+func ownCPU() (time.Duration, error) {
+	var children unix.Rusage
+	self, err := processes{os.Getpid()}.cpu()
+	err = errors.Join(err, unix.Getrusage(unix.RUSAGE_CHILDREN, &children))
+	return self + time.Duration(children.Utime.Nano()+children.Stime.Nano()), err
+}
+
+// switches counts the times that a thread has been given a core.
+func (p processes) switches() (total int64) {
+	for _, pid := range p {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid)) // The pattern is valid.
+		for _, thread := range threads {
+			var ran, waited, turns int64
+			text, _ := os.ReadFile(thread) // It may have exited.
+			_, _ = fmt.Sscan(string(text), &ran, &waited, &turns)
+			total += turns
+		}
+	}
+	return total
 }
 
 // memory returns the processes' PSS in bytes. PSS misses the pages of a memory file

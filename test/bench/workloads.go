@@ -3,31 +3,30 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/test/harness"
 )
 
 const (
-	page       = 4096
-	bigFile    = "big"
-	callers    = 16
-	cachedSize = 16 * mib
+	page           = 4096
+	bigFile        = "big"
+	cachedReadName = "Cached read"
+	cachedSize     = 16 * mib
 )
 
-// trial is one run of one workload on one mount.
+// trial is one caller's run of one workload on one mount.
 type trial struct {
 	settings
-	// dir is an empty folder, and big a file of streamMiB that was in the store already.
-	dir, big string
+	// top is the mount point, and dir an empty folder in it.
+	top, dir string
+	// from is where this caller's streamMiB begin in the big file, which was in the store already.
+	from int64
 	// timed runs the measured part, which returns how many units it did.
 	timed func(func() (int, error)) error
 }
@@ -39,12 +38,14 @@ type workload struct {
 
 func workloads() []workload {
 	return []workload{
-		{"Stream read", "MiB/s", streamRead}, {"Stream write", "MiB/s", streamWrite},
-		{"Create", "op/s", create}, {"Write 4 KiB", "op/s", smallWrite}, {"Stat", "op/s", stat},
-		{"Unlink", "op/s", unlink}, {"Random read 4 KiB", "op/s", randomRead},
-		{"Cached read", "MiB/s", cachedRead}, {"16 callers", "files/s", parallel},
+		{"Stream read", "MiB", streamRead}, {"Stream write", "MiB", streamWrite},
+		{"Create", "op", create}, {"Write 4 KiB", "op", smallWrite}, {"Stat", "op", stat},
+		{"Unlink", "op", unlink}, {"Random read 4 KiB", "op", randomRead},
+		{cachedReadName, "MiB", cachedRead}, {"Create, write, stat, unlink", "files", lifeOfAFile},
 	}
 }
+
+func (t trial) big() string { return filepath.Join(t.top, bigFile) }
 
 func (t trial) path(i int) string { return filepath.Join(t.dir, fmt.Sprint(i)) }
 
@@ -65,7 +66,7 @@ func (t trial) timeRepeats(op func(i int) error) error {
 
 // withColdFile opens the big file with none of it in the mount's page cache.
 func (t trial) withColdFile(use func(*os.File) error) error {
-	return withFile(t.big, unix.O_RDONLY, func(file *os.File) error {
+	return withFile(t.big(), unix.O_RDONLY, func(file *os.File) error {
 		if err := unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED); err != nil {
 			return err
 		}
@@ -77,8 +78,8 @@ func streamRead(t trial) error {
 	buf := make([]byte, mib)
 	return t.withColdFile(func(file *os.File) error {
 		return t.timed(func() (int, error) {
-			for range t.streamMiB {
-				if _, err := io.ReadFull(file, buf); err != nil {
+			for i := range t.streamMiB {
+				if _, err := file.ReadAt(buf, t.from+int64(i)*mib); err != nil {
 					return 0, err
 				}
 			}
@@ -121,7 +122,7 @@ func askDaemon(path string) error {
 	return unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, new(unix.Statx_t))
 }
 
-func stat(t trial) error { return t.timeRepeats(func(int) error { return askDaemon(t.big) }) }
+func stat(t trial) error { return t.timeRepeats(func(int) error { return askDaemon(t.big()) }) }
 
 func unlink(t trial) error {
 	n, err := t.repeat(t.touch)
@@ -147,11 +148,11 @@ func randomRead(t trial) error {
 		}
 		return t.timeRepeats(func(i int) error {
 			if i > 0 && i%len(order) == 0 {
-				if err := unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED); err != nil {
+				if err := unix.Fadvise(int(file.Fd()), t.from, int64(t.streamMiB)*mib, unix.FADV_DONTNEED); err != nil {
 					return err
 				}
 			}
-			_, err := file.ReadAt(buf, int64(order[i%len(order)])*page)
+			_, err := file.ReadAt(buf, t.from+int64(order[i%len(order)])*page)
 			return err
 		})
 	})
@@ -159,7 +160,7 @@ func randomRead(t trial) error {
 
 func cachedRead(t trial) error {
 	buf, span := make([]byte, mib), min(cachedSize/mib, t.streamMiB)
-	return withFile(t.big, unix.O_RDONLY, func(file *os.File) error {
+	return withFile(t.big(), unix.O_RDONLY, func(file *os.File) error {
 		read := func(i int) error { _, err := file.ReadAt(buf, int64(i%span)*mib); return err }
 		for i := range span {
 			if err := read(i); err != nil {
@@ -170,28 +171,9 @@ func cachedRead(t trial) error {
 	})
 }
 
-// parallel has each caller create, write, stat and unlink files in its own folder.
-func parallel(t trial) error {
+func lifeOfAFile(t trial) error {
 	data := harness.Noise(1, page)
-	for caller := range callers {
-		if err := os.Mkdir(t.path(caller), 0o755); err != nil {
-			return err
-		}
-	}
-	return t.timed(func() (int, error) {
-		var group errgroup.Group
-		var total atomic.Int64
-		for caller := range callers {
-			group.Go(func() error {
-				n, err := t.repeat(func(i int) error {
-					path := filepath.Join(t.path(caller), fmt.Sprint(i))
-					return errors.Join(harness.WriteFile(path, data), askDaemon(path), unix.Unlink(path))
-				})
-				total.Add(int64(n))
-				return err
-			})
-		}
-		err := group.Wait()
-		return int(total.Load()), err
+	return t.timeRepeats(func(i int) error {
+		return errors.Join(harness.WriteFile(t.path(i), data), askDaemon(t.path(i)), unix.Unlink(t.path(i)))
 	})
 }
