@@ -204,11 +204,12 @@ func (d *change) disowning(o, next *manifest.Object) *deletion {
 		}
 		x := &deletion{object: o, by: now, doubtful: now.PrunesByHand()}
 		heirs := slices.DeleteFunc(slices.Clone(holders), func(h *gitops.Deployer) bool { return d.heldBefore(h, o) })
-		switch moved := sharedFolders(o, next) == 0 || now.Folders() != holder.Folders(); {
+		switch {
 		case len(heirs) == 0:
 			x.step = fmt.Sprintf("%s is no longer among what %s deploys, so %s.", holder.Substitute(short(o)), short(now.Object), prunes(now))
 			return x
-		case moved:
+		// A new deployer for a folder that stays as it is may be the first to apply it.
+		case !d.pairs.isNew(heirs[0].Object) || sharedFolders(o, next) == 0 || now.Folders() != holder.Folders():
 			x.step = fmt.Sprintf("%s moves from %s to %s. Unless the second takes it over first, %s.", short(o), short(now.Object), short(heirs[0].Object), prunes(now))
 			x.doubtful = true
 			return x

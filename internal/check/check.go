@@ -98,7 +98,9 @@ func Run(in Input) []Finding {
 		c.checkReferences(p, unused)
 		c.checkRepeats(w)
 		said := len(c.findings)
-		c.checkData(p, servers)
+		if !c.own.mayLackVolumes(w) {
+			c.checkData(p, servers)
+		}
 		c.checkUnmounted(p, c.findings[said:])
 		c.checkHostPaths(p, servers)
 		c.checkSingleNodeClaims(p, servers)

@@ -185,7 +185,15 @@ func (in Input) NotJudged(before *manifest.Set) []Unjudged {
 	if before != nil {
 		old := NewOwnership(before, in.Knowledge)
 		pairs := newPairing(old, now)
-		list = append(list, old.Unjudged(slices.DeleteFunc(old.Objects(), func(o *manifest.Object) bool { return o.Live || !pairs.isRemoved(o) }))...)
+		for _, o := range old.Objects() {
+			reason := old.WhyUnjudged(o)
+			if o.Kind == manifest.KindNamespace && !gitops.AnyToolKeeps(o) {
+				reason = "it is removed, and may hold more than the input shows"
+			}
+			if reason != "" && !o.Live && pairs.isRemoved(o) {
+				list = append(list, NewUnjudged(o, reason))
+			}
+		}
 	}
 	return list
 }
@@ -200,6 +208,11 @@ func DescribeUnjudged(list []Unjudged) string {
 		return fmt.Sprintf("1 object may own volumes and was not judged: %s (%s).", names[0], list[0].Reason)
 	}
 	return fmt.Sprintf("%d objects may own volumes and were not judged: %s.", len(list), enumerate(names))
+}
+
+// mayLackVolumes reports whether a workload's template may be without the volumes that its pods get, or need none.
+func (own *Ownership) mayLackVolumes(w *manifest.Workload) bool {
+	return !w.HasWholePod() && (isBatch(w) || own.operator(w.Object) != nil || len(w.ClaimTemplates) == 0 && asksForStorage(w.Fields.Get("spec")))
 }
 
 // asksForStorage reports whether a resource of an unknown kind has the fields of one that makes claims.

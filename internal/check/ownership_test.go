@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,9 +50,9 @@ func (r repository) with(pairs ...string) repository {
 	for file, text := range r {
 		changed[file] = text
 	}
-	for i := 0; i < len(pairs); i += 2 {
-		if changed[pairs[i]] = pairs[i+1]; pairs[i+1] == "" {
-			delete(changed, pairs[i])
+	for pair := range slices.Chunk(pairs, 2) {
+		if changed[pair[0]] = pair[1]; pair[1] == "" {
+			delete(changed, pair[0])
 		}
 	}
 	return changed
@@ -196,6 +197,7 @@ func TestChangesToARelease(t *testing.T) {
 	from := func(values string) []string {
 		return list(helmRelease("r", "", "valuesFrom: [{kind: ConfigMap, name: v}]"), object("ConfigMap", "v", "data: {values.yaml: '"+values+"'}"))
 	}
+	labelled := claim("c, labels: {app.kubernetes.io/instance: r, app.kubernetes.io/managed-by: Helm}")
 	const templated = "storageSpec: {volumeClaimTemplate: {spec: {resources: {requests: {storage: 1Gi}}}}}"
 	judgeChanges(t,
 		changeCase{"it goes", perhapsLost, with(sized), nil},
@@ -207,6 +209,8 @@ func TestChangesToARelease(t *testing.T) {
 		changeCase{"it goes while suspended", "", with(sized, "suspend: true"), nil},
 		changeCase{"it keeps its claim", "removal-not-judged:info", with("persistence: {size: 1Gi, annotations: {helm.sh/resource-policy: keep}}"), nil},
 		changeCase{"its claim is another's", "removal-not-judged:info", existing("c"), nil},
+		changeCase{"even with its label", "removal-not-judged:info", append(existing("c"), labelled), list(labelled)},
+		changeCase{"a rendered claim", lost, append(with(""), labelled), list(labelled)},
 		changeCase{"a StatefulSet's release is renamed", "claim-replaced:warning", with(templated), list(helmRelease("s", templated))},
 		changeCase{"persistence is turned off", lost, with(sized), with(off)},
 		changeCase{"off, from the chart's default", perhapsLost, with(""), with("primary: {" + off + "}")},
@@ -283,6 +287,11 @@ func TestAnyKindWithAPodTemplateIsAWorkload(t *testing.T) {
 		given("an unknown kind", "rwo-multi-node:error", claim("c"), of("example.com/v1", workload("Fleet", "w", "replicas: 2", app, on("c")))),
 		given("whose operator may add volumes", "", of("example.com/v1", workload("Fleet", "w", "", app))),
 		given("another's DaemonSet", "", of("apps.kruise.io/v1alpha1", workload("DaemonSet", "w", "", app, data("hostPath: {path: /srv/files}")))),
+		given("or gives the storage itself", "", of("example.com/v1", workload("Fleet", "w", "storage: {size: 1Gi}", runs("postgres:16", "")))),
+		given("a podTemplate", "data-on-ephemeral:error", custom("example.com/v1", "Fleet", "w", "podTemplate: {spec: {"+runs("postgres:16", "")+"}}")),
+		given("a job's template", "", custom("keda.sh/v1alpha1", "ScaledJob", "w", "jobTargetRef: {template: {spec: {"+runs("postgres:16", "")+"}}}")),
+		given("a Deployment's template", "data-on-ephemeral:error", workload("Deployment", "d", "replicas: 0", runs("postgres:16", "")),
+			custom("argoproj.io/v1alpha1", "Rollout", "w", "workloadRef: {kind: Deployment, name: d}")),
 		given("a template that is not a pod's", "", of("example.com/v1", workload("Fleet", "w", "", "containers: [a]"))),
 	)
 }
@@ -311,4 +320,25 @@ func TestWhatWasNotJudgedIsSaid(t *testing.T) {
 		changeCase{"it asks for storage", "removal-not-judged:warning", list(custom("example.com/v1", "Ledger", "l", "storage: {size: 1Gi}")), nil},
 		changeCase{"it does not", "", list(unknown), nil},
 	)
+}
+
+// No custom resource, however malformed, makes a rule panic, and a state that is compared with itself has not changed.
+func FuzzCustomResources(f *testing.F) {
+	for _, seed := range []string{
+		cnpg("x"), elastic("volumeClaimTemplates: [a, {}]"), helmRelease("r", "persistence: [{size: 1}, true], a: {pvc: false}"), application("a"+finalized, "../.."),
+		applicationSet("{matrix: {generators: [{list: {elements: [a, {app: b}]}}, {git: {directories: [{path: '['}]}}]}}", "{{.app}}"), kustomization("k", "./", "force: true"),
+	} {
+		f.Add(seed + "\n---\n" + claim("c"))
+	}
+	knowledge := BuiltinKnowledge()
+	f.Fuzz(func(t *testing.T, text string) {
+		read := func() *manifest.Set { return manifest.Reader{}.Parse("f", []byte(text)) }
+		in := Input{Files: read(), Knowledge: knowledge}
+		Run(in)
+		in.NotJudged(read())
+		Compare(read(), &manifest.Set{}, knowledge)
+		if findings := Compare(read(), in.Files, knowledge); len(findings) > 0 {
+			t.Errorf("with no change: %s", findings[0].Message)
+		}
+	})
 }

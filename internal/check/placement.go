@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-storage/belay/internal/manifest"
@@ -82,7 +83,8 @@ func isBroadLabel(key string) bool {
 
 // isBatch reports whether a workload's pods are meant to end.
 func isBatch(w *manifest.Workload) bool {
-	return w.Kind == manifest.KindJob || w.Kind == manifest.KindCronJob || isHook(w.Object) ||
+	_, isJob := w.Value.(*batchv1.Job)
+	return isJob || w.Kind == manifest.KindCronJob || isHook(w.Object) ||
 		w.Pod.RestartPolicy == corev1.RestartPolicyNever || w.Pod.RestartPolicy == corev1.RestartPolicyOnFailure
 }
 

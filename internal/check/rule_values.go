@@ -20,7 +20,8 @@ type release struct {
 
 // compareValues judges the values of a release that keeps its name.
 func (d *change) compareValues(was, is *gitops.Deployer) {
-	if was.Values == nil && is.Values == nil || is.Patched("values", "valuesFrom", "helm", "source", "sources") {
+	// A chart that is in the input is judged by what it makes.
+	if was.Values == nil && is.Values == nil || is.IsFound() && !is.IsOpaque() || is.Patched("values", "valuesFrom", "helm", "source", "sources") {
 		return
 	}
 	r := release{d, was, is, was.Values.Volumes(), is.Values.Volumes()}

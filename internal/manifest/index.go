@@ -51,6 +51,7 @@ func (s *Set) index() *index {
 	for _, o := range s.objects {
 		if !o.Partial {
 			x.linkOwners(o)
+			s.adoptTemplate(o)
 		}
 	}
 	for _, w := range x.workloads {

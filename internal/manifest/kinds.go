@@ -75,8 +75,9 @@ func newValue(kind Kind) (value LiveObject, namespaced bool) {
 		return &batchv1.CronJob{}, true
 	case KindAutoscaler:
 		return &autoscalingv1.HorizontalPodAutoscaler{}, true
+	default:
+		return nil, false
 	}
-	return nil, false
 }
 
 func isBuiltIn(group string) bool {
@@ -167,9 +168,10 @@ func (p *parser) object(n *yaml.Node, t typeName) {
 		p.report(d.placeholder)
 	}
 	custom := isCustom(t.group())
+	var podPath []string
 	if custom {
-		if workload := customWorkload(n, t); workload != nil {
-			value = workload
+		if workload, path := customWorkload(n, t); workload != nil {
+			value, podPath = workload, path
 		}
 	}
 	meta := metaOf(value)
@@ -192,7 +194,7 @@ func (p *parser) object(n *yaml.Node, t typeName) {
 	}
 	if custom {
 		fields := (&fieldReader{firstLine: p.Line}).read("", n, n)
-		o.Fields = &fields
+		o.Fields, o.podPath = &fields, podPath
 	}
 	if p.KeepJSON {
 		o.JSON = appendJSON(nil, withType(n, t))

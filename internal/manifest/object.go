@@ -104,6 +104,8 @@ type Object struct {
 	JSON []byte
 
 	outline outline
+	// podPath is where a custom workload has its pods' spec.
+	podPath []string
 	// patched holds the field names that patches in the input may change in this object.
 	patched map[string]bool
 }

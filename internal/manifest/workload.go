@@ -74,6 +74,9 @@ func workloadOf(o *Object) *Workload {
 			Object: o, Pod: &template.Spec, PodLabels: template.Labels, PodAnnotations: template.Annotations,
 			Replicas: 1, podPath: append(path, "template", "spec"),
 		}
+		if o.podPath != nil {
+			w.podPath = o.podPath
+		}
 		if replicas != nil {
 			w.Replicas = int(*replicas)
 		}

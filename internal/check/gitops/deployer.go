@@ -52,6 +52,8 @@ type Deployer struct {
 	sources []source
 	// found is true if one of its folders is in the input, and remote if it installs a chart from elsewhere.
 	found, remote bool
+	// marked is true if a member names it, as do a chart's objects in a cluster or a saved rendering.
+	marked bool
 }
 
 // source is a folder of a repository.
@@ -109,7 +111,7 @@ func (d *Deployer) IsOpaque() bool {
 		destination := cmp.Or(spec.Text("destination.server"), spec.Text("destination.name"), "in-cluster")
 		return spec.Get("kubeConfig") != nil || destination != "in-cluster" && !strings.Contains(destination, "kubernetes.default.svc")
 	}
-	return d.Is != ApplicationSet && (len(d.Members) == 0 && !d.found || d.remote && !slices.ContainsFunc(d.Members, func(o *manifest.Object) bool { return o.Live }))
+	return len(d.Members) == 0 && !d.found || d.remote && !d.marked
 }
 
 // IsFound reports whether one of its folders is in the input.

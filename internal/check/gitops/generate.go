@@ -14,8 +14,11 @@ import (
 	"github.com/belay-storage/belay/internal/manifest"
 )
 
-// mostApplications limits those of one ApplicationSet.
-const mostApplications = 2000
+// An ApplicationSet is not expanded if it has more Applications than this, or they have more fields between them.
+const (
+	mostApplications = 2000
+	mostFields       = 1 << 20
+)
 
 // parameters are what a generator gives the template.
 type parameters map[string]string
@@ -36,12 +39,13 @@ func (p parameters) fill(text string) string {
 // one of clusters, gives one that stands for them all.
 func generate(set *manifest.Object, in *folders) []*manifest.Object {
 	var applications []*manifest.Object
+	size := countFields(set.Fields.Get("spec.template"))
 	for _, generator := range set.Fields.All("spec.generators") {
 		for _, p := range parametersOf(generator, set, in) {
-			template := set.Fields.Get("spec.template").Rewritten(p.fill)
-			if template == nil || len(applications) == mostApplications {
-				return applications
+			if size == 0 || len(applications) == min(mostApplications, mostFields/size) {
+				return nil
 			}
+			template := set.Fields.Get("spec.template").Rewritten(p.fill)
 			value := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
 				Namespace: set.Namespace, Name: template.Text("metadata.name"), Finalizers: template.Texts("metadata.finalizers"), Annotations: set.Meta.Annotations,
 			}}
@@ -55,6 +59,14 @@ func generate(set *manifest.Object, in *folders) []*manifest.Object {
 		}
 	}
 	return applications
+}
+
+func countFields(f *manifest.Field) int {
+	n := 0
+	for _, item := range f.Items() {
+		n += 1 + countFields(item)
+	}
+	return n
 }
 
 func parametersOf(generator *manifest.Field, set *manifest.Object, in *folders) []parameters {
@@ -73,7 +85,7 @@ func parametersOf(generator *manifest.Field, set *manifest.Object, in *folders) 
 		both := generator.All("matrix.generators")
 		for _, first := range parametersOf(both[0], set, in) {
 			for _, second := range parametersOf(both[1].Rewritten(first.fill), set, in) {
-				if maps.Copy(second, first); len(all) == mostApplications {
+				if maps.Copy(second, first); len(all) > mostApplications {
 					return all
 				}
 				all = append(all, second)

@@ -46,7 +46,9 @@ func New(set *manifest.Set) *Graph {
 	in := newFolders(set.All())
 	for _, d := range g.Deployers {
 		if d.Is == ApplicationSet && !d.Live {
-			for _, application := range generate(d.Object, in) {
+			applications := generate(d.Object, in)
+			d.found = len(applications) > 0
+			for _, application := range applications {
 				g.Generated = append(g.Generated, application)
 				g.add(application)
 				g.hold(application, ByMark, d)
@@ -73,6 +75,7 @@ func (g *Graph) add(o *manifest.Object) {
 func (g *Graph) hold(o *manifest.Object, by Evidence, holders ...*Deployer) {
 	for _, d := range holders {
 		d.Members, g.holders[o], g.evidence[o] = append(d.Members, o), append(g.holders[o], d), by
+		d.marked = d.marked || by == ByMark
 	}
 }
 
@@ -105,10 +108,12 @@ type search struct {
 	byFolder          map[string][]*Deployer
 	// unplaced are those whose folders are not in the input, by their Target. It is empty if the input is laid out as a repository.
 	unplaced map[string][]*Deployer
+	// unnamed is true if an Application's name is left to a generator, so that any mark may mean it.
+	unnamed bool
 }
 
 func (g *Graph) newSearch(in *folders) *search {
-	x := &search{in, map[string][]*Deployer{}, map[string][]*Deployer{}, map[string][]*Deployer{}, map[string][]*Deployer{}}
+	x := &search{in, map[string][]*Deployer{}, map[string][]*Deployer{}, map[string][]*Deployer{}, map[string][]*Deployer{}, false}
 	// roots holds the repositories that the input is a copy of. Any repository has a root, so only another path can show that.
 	roots := map[string]string{}
 	place := func(d *Deployer, dirs ...string) {
@@ -118,6 +123,7 @@ func (g *Graph) newSearch(in *folders) *search {
 	}
 	for _, d := range g.Deployers {
 		x.byName[d.Name], x.byRelease[d.Release()] = append(x.byName[d.Name], d), append(x.byRelease[d.Release()], d)
+		x.unnamed = x.unnamed || action.MatchString(d.Name)
 		for _, s := range d.sources {
 			pattern := action.ReplaceAllString(s.path, "*")
 			if d.Live || isRoot(pattern) || strings.Trim(pattern, "*/.") == "" {
@@ -168,28 +174,22 @@ func (x *search) holdersOf(o *manifest.Object) ([]*Deployer, Evidence) {
 	}
 	// Charts put this label on all that they make, and Argo CD once told its objects by it.
 	if instance := cmp.Or(annotations["meta.helm.sh/release-name"], labels["app.kubernetes.io/instance"]); instance != "" && application == "" {
-		labelled := pick(x.byName[instance], Application, "")
-		if !o.Live {
-			labelled = append(labelled, pick(x.byRelease[instance], HelmRelease, "")...)
-		}
-		if labelled = deploysHere(labelled); len(labelled) > 0 {
+		if labelled := deploysHere(pick(x.byName[instance], Application, "")); len(labelled) > 0 {
 			return labelled, ByMark
 		}
+		releases := slices.DeleteFunc(deploysHere(pick(x.byRelease[instance], HelmRelease, "")), func(d *Deployer) bool {
+			return o.Live || o.Kind == manifest.KindClaim && slices.ContainsFunc(d.Values.Volumes(), func(v Volume) bool { return v.Claim == o.Name })
+		})
+		if len(releases) > 0 && labels["app.kubernetes.io/managed-by"] == "Helm" {
+			return releases, ByMark
+		} else if len(releases) > 0 {
+			return releases, ByGuess
+		}
 	}
-	if o.Live || application != "" && len(x.unplaced) > 0 && !x.hasUnnamed() || labels[fluxPrefix+"name"] != "" {
+	if o.Live || application != "" && !x.unnamed || labels[fluxPrefix+"name"] != "" {
 		return nil, ByMark
 	}
 	return x.guess(o), ByGuess
-}
-
-// hasUnnamed reports whether an Application's name is left to a generator, so that any mark may mean it.
-func (x *search) hasUnnamed() bool {
-	for name := range x.byName {
-		if action.MatchString(name) {
-			return true
-		}
-	}
-	return false
 }
 
 // byPlace returns the deployers of the nearest folder above an object.
