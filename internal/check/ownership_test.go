@@ -138,6 +138,8 @@ func TestDeployersInARepository(t *testing.T) {
 	flux := repository{root: kustomization("root", "./clusters/home"), ks: db(), pvc: claim("c"), "apps/db/s.yaml": service}
 	two := flux.with("clusters/home/web.yaml", kustomization("web", "./apps/web"), "apps/web/s.yaml", service)
 	shared := flux.with(pvc, "", "parts/disk/claim.yaml", claim("c"), ks, db("components: [../../parts/disk]"))
+	tenants := flux.with(ks, db("targetNamespace: a"), "clusters/home/b.yaml", kustomization("b", "./apps/db", "targetNamespace: b"),
+		pvc, claim("c, namespace: a")+"\n---\n"+claim("c, namespace: b"))
 	const directories, elements = "{git: {directories: [{path: 'apps/*'}]}}", "{list: {elements: [{app: db}, {app: web}]}}"
 	argo := repository{root: applicationSet(directories, "{{path}}"), pvc: claim(annotated("c", "argocd.argoproj.io/sync-options: Prune=false")), "apps/web/s.yaml": service}
 	listed := argo.with(root, applicationSet(elements, "apps/{{.app}}"))
@@ -168,6 +170,7 @@ func TestDeployersInARepository(t *testing.T) {
 		{"the folder moves with its path", "", flux, flux.with(ks, kustomization("db", "./data/pg"), pvc, "", "data/pg/claim.yaml", claim("c"))},
 		{"the path moves alone", lost, two, two.with(ks, kustomization("db", "./other"))},
 		{"a component is dropped", lost, shared, shared.with(ks, db())},
+		{"one folder for two namespaces", lost, tenants, tenants.with(ks, "", pvc, claim("c, namespace: b"))},
 		{"the root of another repository", "removal-not-judged:info", flux.with("clusters/home/x.yaml", kustomization("x", "./", "sourceRef: {name: x}"), "loose/c.yaml", claim("d")),
 			flux.with("loose/c.yaml", claim("d"))},
 		{"an ApplicationSet goes", lost, argo, argo.with(root, "")},

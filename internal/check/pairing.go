@@ -74,12 +74,16 @@ func nearest(namesakes []*manifest.Object, o *manifest.Object) *manifest.Object 
 
 // sharedFolders counts the folders with which the homes of two objects both end.
 func sharedFolders(a, b *manifest.Object) int {
-	x, y := strings.Split(gitops.Home(a), string(filepath.Separator)), strings.Split(gitops.Home(b), string(filepath.Separator))
-	n := 0
-	for n < min(len(x), len(y)) && x[len(x)-1-n] == y[len(y)-1-n] {
-		n++
+	x, y := gitops.Home(a), gitops.Home(b)
+	for n := 0; ; n++ {
+		i, j := strings.LastIndexByte(x, filepath.Separator), strings.LastIndexByte(y, filepath.Separator)
+		if x[i+1:] != y[j+1:] {
+			return n
+		} else if i < 0 || j < 0 {
+			return n + 1
+		}
+		x, y = x[:i], y[:j]
 	}
-	return n
 }
 
 // counterpart returns nil if an old object is gone, or if its namesake is another's.

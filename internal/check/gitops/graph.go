@@ -200,10 +200,37 @@ func (x *search) byPlace(o *manifest.Object) []*Deployer {
 	for dir := range upFrom(x.in.of(o)) {
 		// A deployer may lie in its own folder, and does not then hold itself or its like.
 		if holders := x.byFolder[dir]; len(holders) > 0 && !slices.ContainsFunc(holders, func(d *Deployer) bool { return d.Object == o }) {
-			return holders
+			return narrow(holders, o)
 		}
 	}
 	return nil
+}
+
+// narrow picks from the deployers of one folder, which has been rendered for each of them, those whose namespace and variables show in an object.
+func narrow(holders []*Deployer, o *manifest.Object) []*Deployer {
+	if len(holders) == 1 {
+		return holders
+	}
+	var best []*Deployer
+	most := 0
+	for _, d := range holders {
+		signs := 0
+		if d.Target != "" && d.Target == o.Namespace {
+			signs++
+		}
+		for _, variable := range d.Fields.Get("spec.postBuild.substitute").Items() {
+			if value := variable.Text(""); value == o.Namespace && value != "" || strings.Contains("-"+o.Name+"-", "-"+value+"-") {
+				signs++
+			}
+		}
+		if signs > most {
+			best, most = nil, signs
+		}
+		if signs == most {
+			best = append(best, d)
+		}
+	}
+	return best
 }
 
 // guess returns the one deployer that deploys to an object's namespace, or else the one that names none.

@@ -309,7 +309,7 @@ operators:
         message: The operator mounts only templates named data-volume and logs-volume, and no container mounts {claim.metadata.name}.
         fix: Name the template data-volume, or mount it in the pod template.
 
-  # Settings, routes, keys and sources, which make no claims.
+  # Settings, routes, keys and sources, which make no claims that hold data.
   - kinds:
       - "*.monitoring.coreos.com"
       - "*.cert-manager.io"
@@ -342,4 +342,6 @@ operators:
       - "KafkaUser.kafka.strimzi.io"
       - "KafkaTopic.kafka.strimzi.io"
       - "Kibana.kibana.k8s.elastic.co"
+      # Its claims are caches and copies, made for one backup.
+      - "ReplicationSource.volsync.backube"
       - "*.belay.dev"
