@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -70,10 +71,10 @@ func RetentionSetting(object metav1.Object) string {
 	return cmp.Or(object.GetAnnotations()[RetentionKey], object.GetLabels()[RetentionKey])
 }
 
-// ClaimRetentionSetting is RetentionSetting for a claim: that of a generic ephemeral volume is off unless it says otherwise.
-func ClaimRetentionSetting(claim metav1.Object) string {
+// ClaimRetentionSetting is RetentionSetting for a claim: that of a generic ephemeral volume, or of a tool's Temporary one, is off unless it says otherwise.
+func ClaimRetentionSetting(claim *corev1.PersistentVolumeClaim) string {
 	setting := RetentionSetting(claim)
-	if setting == "" && Ephemeral(claim) {
+	if setting == "" && (Ephemeral(claim) || Temporary(claim)) {
 		return RetentionOff.String()
 	}
 	return setting

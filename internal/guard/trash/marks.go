@@ -166,7 +166,8 @@ func noteFor(claim *corev1.PersistentVolumeClaim, known settings) note {
 		}, domain)
 	})
 	known.Claim = hazard.ClaimRetentionSetting(claim)
-	ephemeral := known.Claim != hazard.RetentionSetting(claim)
+	// A tool's temporary claim does not count: it can be taken from its owner while the guard is down, and put to other use.
+	ephemeral := hazard.Ephemeral(claim) && hazard.RetentionSetting(claim) == ""
 	for _, setting := range []*string{&known.Claim, &known.Namespace, &known.Class} {
 		if len(*setting) > longestSetting {
 			*setting = "(too long)"

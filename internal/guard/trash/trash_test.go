@@ -158,6 +158,15 @@ func TestOnlyAnEphemeralVolumesOptOutOutlivesAnOutage(t *testing.T) {
 	}
 }
 
+func TestAToolsTemporaryVolumeSkipsTheTrashOnlyIfItsDeletionIsSeen(t *testing.T) {
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{
+		Name: "pvc-0123456789", OwnerReferences: []metav1.OwnerReference{{APIVersion: "tekton.dev/v1", Kind: "PipelineRun", Name: "run", Controller: new(true)}},
+	}}
+	if n := noteFor(claim, settings{}); n.Retention.Claim != "off" || n.withoutOptOuts().Claim != "" {
+		t.Errorf("seen, it is %q; after an outage, %q", n.Retention.Claim, n.withoutOptOuts().Claim)
+	}
+}
+
 func FuzzRecord(f *testing.F) {
 	f.Add(sampleObject(f).Data[recordKey])
 	f.Fuzz(func(t *testing.T, text string) {
