@@ -22,6 +22,7 @@ func Rules() []*Rule {
 		statefulSetDeletesClaims, recyclePolicy, zeroGraceStateful, fsGroupChown, fuseMountFragile, danglingVolumeRef,
 		claimTemplateUnmounted, claimForced, repeatedKey,
 		claimRemoved, claimReplaced, mountRemoved, claimShrunk, claimTemplateChanged, removalNotJudged,
+		dataMoved, dataVersionMismatch,
 	}
 }
 

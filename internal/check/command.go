@@ -30,13 +30,19 @@ func launchOf(c *corev1.Container, image *imageFacts) (launch, bool) {
 		commands := shellCommands(strings.Join(argv[i+1:], " "))
 		for i, words := range slices.Backward(commands) {
 			if l, ok := image.started(words, false); ok {
-				l.scripted = i > 0
+				l.scripted = slices.ContainsFunc(commands[:i], mayMoveData)
 				return l, true
 			}
 		}
 		return launch{}, false
 	}
 	return image.started(argv, len(c.Command) == 0)
+}
+
+// mayMoveData is false for the commands that often come before a server and leave its files and settings alone.
+func mayMoveData(words []string) bool {
+	harmless := slices.Contains([]string{"sleep", "echo", "chown", "chmod", "mkdir", "ulimit", "umask"}, words[0])
+	return !harmless || slices.ContainsFunc(words, func(word string) bool { return strings.ContainsAny(word, ">`(") })
 }
 
 // started reads one command, or the arguments of the image's entry point.
@@ -59,7 +65,7 @@ func (f *imageFacts) started(words []string, entered bool) (launch, bool) {
 		}
 		words = words[1:]
 	}
-	return launch{}, entered && len(f.Subcommands) == 0
+	return launch{}, entered && (len(f.Subcommands) == 0 || slices.Contains(f.Subcommands, ""))
 }
 
 func (f *imageFacts) withArgs(args []string) (launch, bool) {
@@ -70,7 +76,8 @@ func (f *imageFacts) withArgs(args []string) (launch, bool) {
 		return launch{args: args}, true
 	}
 	i := slices.IndexFunc(args, func(arg string) bool { return slices.Contains(f.Subcommands, arg) })
-	return launch{args: args[i+1:]}, i >= 0
+	bare := slices.Contains(f.Subcommands, "") && (len(args) == 0 || strings.HasPrefix(args[0], "-"))
+	return launch{args: args[i+1:]}, i >= 0 || bare
 }
 
 var shellComment = regexp.MustCompile(`(?m)(^|\s)#.*$`)

@@ -1,8 +1,8 @@
 package check
 
 import (
-	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -88,25 +88,27 @@ func TestDatabasesBesideTheirVolume(t *testing.T) {
 	)
 }
 
-// Each image is tried without a volume, beside one, and on one at the path that the finding's fix names.
+// Each image is tried without a volume, beside one, and on one at the paths that the finding's fix names.
 func TestFollowingTheFixEndsTheFinding(t *testing.T) {
 	knowledge := BuiltinKnowledge()
 	for _, image := range knowledge.images {
-		if image.Data == "" {
+		if image.Main.Data == "" || image.Version != nil {
 			continue
 		}
 		reference, args := strings.NewReplacer("*", "", "?", "8").Replace(image.Names[0].text)+":0", ""
 		if image.Since != nil {
-			text := strings.Trim(strings.ReplaceAll(fmt.Sprint([]int(image.Since)), " ", "."), "[]")
-			reference = strings.TrimSuffix(reference, "0") + text
+			reference = strings.TrimSuffix(reference, "0") + image.Since.String()
 		}
-		if len(image.Subcommands) > 0 {
+		if image.Tags != nil {
+			reference += strings.ReplaceAll(image.Tags.text, "*", "-")
+		}
+		if len(image.Subcommands) > 0 && image.Subcommands[0] != "" {
 			args = "args: [" + image.Subcommands[0] + "]"
 		}
-		run := func(path string) []Finding {
-			return Run(Input{Files: parse(t, database(reference, path, args)), Knowledge: knowledge})
+		run := func(paths ...string) []Finding {
+			return Run(Input{Files: parse(t, mounted(reference, paths, args)), Knowledge: knowledge})
 		}
-		if got := outcome(t, run("")); (got == ephemeral) == image.Optional {
+		if got := outcome(t, run()); (got == ephemeral) == image.Optional {
 			t.Errorf("%s without a volume: %q", reference, got)
 		}
 		astray := run("/elsewhere")
@@ -114,9 +116,9 @@ func TestFollowingTheFixEndsTheFinding(t *testing.T) {
 			t.Errorf("%s beside a volume: %q", reference, got)
 			continue
 		}
-		_, path, _ := strings.Cut(astray[0].Fix, "mount the volume at ")
-		if got := outcome(t, run(strings.TrimSuffix(path, "."))); got != "" {
-			t.Errorf("%s on a volume at %s: %q", reference, path, got)
+		paths := regexp.MustCompile(`/\S*[^\s.,]`).FindAllString(astray[0].Fix, -1)
+		if got := outcome(t, run(paths...)); got != "" {
+			t.Errorf("%s on a volume at %s: %q", reference, paths, got)
 		}
 	}
 }
@@ -127,7 +129,7 @@ func TestAUserExtendsTheKnowledge(t *testing.T) {
 		t.Fatal(err)
 	}
 	knowledge := &Knowledge{}
-	for _, file := range [][]byte{builtinDrivers, builtinImages, sample} {
+	for _, file := range append(builtinFiles(), sample) {
 		if err := knowledge.Extend(file); err != nil {
 			t.Fatal(err)
 		}
@@ -139,12 +141,17 @@ func TestAUserExtendsTheKnowledge(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 	for text, want := range map[string]string{
-		"version: 2\nother: 1":                                         "version: 1",
-		"version: 1\nimage: []":                                        "line 2",
-		"version: 1\ndrivers: [{names: [a], medium: disk}]":            "want block",
-		"version: 1\nimages: [{names: [a]}]":                           "where the data is",
-		"version: 1\nimages: [{names: [a], data: /a, since: new}]":     "not a version",
-		"version: 1\nimages: [{names: [a], data: /a, durable: ['(']}]": "regexp",
+		"version: 2\nother: 1":                                                   "version: 1",
+		"version: 1\nimage: []":                                                  "line 2",
+		"version: 1\ndrivers: [{names: [a], medium: disk}]":                      "want block",
+		"version: 1\napplications: [{names: [a], data: ~/a}]":                    "needs home",
+		"version: 1\napplications: [{names: [a], data: /a, also: [{holds: b}]}]": "where the data is",
+		"version: 1\napplications: [{names: [a], data: /a, external: {A: }}]":    "is missing",
+		"version: 1\nupgrades: [{products: [a], every: patch}]":                  "want major",
+		"version: 1\nupgrades: [{products: [a], needs: [{to: 2}]}]":              "to and from",
+		"version: 1\nimages: [{names: [a]}]":                                     "where the data is",
+		"version: 1\nimages: [{names: [a], data: /a, since: new}]":               "not a version",
+		"version: 1\nimages: [{names: [a], data: /a, durable: ['(']}]":           "regexp",
 	} {
 		if err := knowledge.Extend([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
@@ -156,6 +163,7 @@ func FuzzRules(f *testing.F) {
 	f.Add(database("postgres:16", "/srv", "command: [sh, -c, 'gosu a postgres -D $(A)']", "env: [{name: A, value: $B}]"), claim("c"))
 	f.Add(workload("StatefulSet", "db", template(), runs("minio/minio", "/a", "args: [server, /b]")), workload("StatefulSet", "new", template(), app))
 	f.Add(volume("v", disk, exported)+"\n---\n"+claim("c")+"\n---\n"+recreated("w", app, on("c")), recreated("w", app, data("hostPath: {path: /a}")))
+	f.Add(database("mongo:4", "/data/db"), database("mongo:7.0", "/data/db, subPath: a", "args: [--dbpath=/data/db/b]"))
 	knowledge := BuiltinKnowledge()
 	f.Fuzz(func(t *testing.T, old, next string) {
 		before, after := manifest.Reader{}.Parse("old", []byte(old)), manifest.Reader{}.Parse("new", []byte(next))

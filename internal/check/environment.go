@@ -17,6 +17,8 @@ type environment struct {
 	values map[string]string
 	// open is true if more come from a Secret, or a ConfigMap that is not in the input.
 	open bool
+	// openConfig is true for such a ConfigMap, which is likelier than a Secret to name a folder.
+	openConfig bool
 }
 
 func (c *checker) environment(w *manifest.Workload, container *corev1.Container) environment {
@@ -25,6 +27,7 @@ func (c *checker) environment(w *manifest.Workload, container *corev1.Container)
 		var data map[string]string
 		if from.ConfigMapRef != nil {
 			data = c.configMap(w, from.ConfigMapRef.Name)
+			env.openConfig = env.openConfig || data == nil
 		}
 		env.open = env.open || data == nil
 		for key, value := range data {
@@ -44,6 +47,19 @@ func (c *checker) environment(w *manifest.Workload, container *corev1.Container)
 		env.values[v.Name] = value
 	}
 	return env
+}
+
+// sets reports whether one of some variables has a value that its pattern matches, and whether one may have that is not shown.
+func (e environment) sets(patterns map[string]*regexp.Regexp) (shown, hidden bool) {
+	for name, pattern := range patterns {
+		switch value, given := e.values[name]; {
+		case strings.HasPrefix(value, "$") || !given && e.open:
+			hidden = true
+		case value != "" && pattern.MatchString(value):
+			return true, false
+		}
+	}
+	return false, hidden
 }
 
 var reference = regexp.MustCompile(`\$\(\w+\)|\$\{\w+\}|\$\w+`)

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-storage/belay/internal/check/operator"
 )
@@ -22,6 +24,10 @@ var (
 	builtinImages []byte
 	//go:embed knowledge/operators.yaml
 	builtinOperators []byte
+	//go:embed knowledge/applications.yaml
+	builtinApplications []byte
+	//go:embed knowledge/upgrades.yaml
+	builtinUpgrades []byte
 )
 
 // knowledgeVersion is the version of the knowledge files' format.
@@ -32,14 +38,20 @@ type Knowledge struct {
 	drivers   []DriverFacts
 	images    []imageFacts
 	operators []operator.Facts
+	upgrades  []upgradeFacts
 }
 
 // BuiltinKnowledge returns the knowledge that ships with Belay.
 func BuiltinKnowledge() *Knowledge {
 	k := &Knowledge{}
-	// A test holds the files valid.
-	_, _, _ = k.Extend(builtinDrivers), k.Extend(builtinImages), k.Extend(builtinOperators)
+	for _, file := range builtinFiles() {
+		_ = k.Extend(file) // A test holds the files valid.
+	}
 	return k
+}
+
+func builtinFiles() [][]byte {
+	return [][]byte{builtinDrivers, builtinApplications, builtinImages, builtinUpgrades, builtinOperators}
 }
 
 // Extend adds the entries of a knowledge file, ahead of those that k has.
@@ -52,10 +64,12 @@ func (k *Knowledge) Extend(data []byte) error {
 		return fmt.Errorf("this Belay reads knowledge files that have `version: %d`", knowledgeVersion)
 	}
 	var file struct {
-		Version   int
-		Drivers   []DriverFacts
-		Images    []imageFacts
-		Operators []operator.Facts
+		Version      int
+		Drivers      []DriverFacts
+		Images       []imageFacts
+		Operators    []operator.Facts
+		Applications []imageFacts
+		Upgrades     []upgradeFacts
 	}
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	decoder.KnownFields(true)
@@ -81,7 +95,20 @@ func (k *Knowledge) Extend(data []byte) error {
 		}
 	}
 	k.operators = append(file.Operators, k.operators...)
-	k.drivers, k.images = append(file.Drivers, k.drivers...), append(file.Images, k.images...)
+	for i := range file.Applications {
+		file.Applications[i].application = true
+		if err := file.Applications[i].validate(); err != nil {
+			return fmt.Errorf("application %d: %w", i+1, err)
+		}
+	}
+	for i := range file.Upgrades {
+		if err := file.Upgrades[i].validate(); err != nil {
+			return fmt.Errorf("upgrade %d: %w", i+1, err)
+		}
+	}
+	k.drivers = append(file.Drivers, k.drivers...)
+	k.images = slices.Concat(file.Images, file.Applications, k.images)
+	k.upgrades = append(file.Upgrades, k.upgrades...)
 	return nil
 }
 
@@ -118,7 +145,7 @@ const (
 // DriverFacts is an entry about CSI drivers, provisioners or in-tree plugins.
 type DriverFacts struct {
 	Names []glob
-	// When limits the entry to volumes with these parameters or attributes.
+	// When limits the entry to volumes with these parameters or attributes. A PersistentVolume's volumeHandle counts as one.
 	When   map[string]glob
 	Medium Medium
 	Daemon Daemon
@@ -156,6 +183,13 @@ func (d *DriverFacts) settle() error {
 func (k *Knowledge) DriverFor(name string, parameters map[string]string) (DriverFacts, bool) {
 	facts := firstFitting(k.driverEntries(name), parameters)
 	return *facts, facts.Medium != ""
+}
+
+// withHandle returns what an entry's When is matched against for a PersistentVolume.
+func withHandle(csi *corev1.CSIPersistentVolumeSource) map[string]string {
+	all := map[string]string{"volumeHandle": csi.VolumeHandle}
+	maps.Copy(all, csi.VolumeAttributes)
+	return all
 }
 
 func (k *Knowledge) driverEntries(name string) []*DriverFacts {

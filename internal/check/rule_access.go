@@ -94,9 +94,9 @@ func (c *checker) checkSingleNodeClaims(p *pod, servers []server) {
 		case replicas < 1:
 		case !together || mode == corev1.ReadWriteOncePod:
 			c.report(rwoMultiNode.On(p.Object, start+c.secondNode(p.Object, s, mode), fix).At(s.position), s.claim)
-		case owner != nil && owner.mount.subPath == "":
+		case owner != nil && !owner.image.application && owner.mount.subPath == "":
 			c.report(rwoMultiNode.On(p.Object, start+fmt.Sprintf("They run on one node, where the mode admits them all, "+
-				"so several %s servers open the same data directory, and all but one fail or they damage it.", owner.image.Product), fix).At(s.position), s.claim)
+				"so several %s servers open the same data directory, and all but one fail or they damage it.", owner.product()), fix).At(s.position), s.claim)
 		}
 	}
 }

@@ -153,6 +153,7 @@ func (d *change) compareWorkloads(old, next *pod) {
 		return
 	}
 	d.compareScale(old, next)
+	d.compareData(old, next)
 	judged := map[*source]bool{}
 	for _, was := range old.mounts {
 		if !was.durable() || !was.writable || was.init || judged[was.source] || was.kind == hostPath && isNodePath(was.volume.HostPath) {
@@ -160,7 +161,7 @@ func (d *change) compareWorkloads(old, next *pod) {
 		}
 		same := func(m mount) bool { return sameStorage(old, was.source, next, m.source) }
 		is, container := successor(old, was, next)
-		if is != nil && same(*is) && is.path == was.path && is.subPath != was.subPath {
+		if is != nil && same(*is) && is.path == was.path && is.subPath != was.subPath && !d.keepsItsFolder(old, next, is) {
 			judged[was.source] = true
 			d.next.report(claimReplaced.On(next.Object,
 				fmt.Sprintf("At %s, the subPath of the %s changes from %q to %q. The application finds another folder there, and its data stays behind in the old one.",

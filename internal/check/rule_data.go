@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"regexp"
@@ -15,23 +16,25 @@ import (
 
 var dataOnEphemeral = &Rule{
 	Name: "data-on-ephemeral", Severity: Error,
-	Summary: "A database with no persistent volume",
+	Summary: "A database or application with no persistent volume",
 	Harm: "The server writes to an `emptyDir`, an ephemeral volume or the container's own filesystem. " +
 		"The next rollout, drain or eviction replaces the pod, and it starts empty without an error.",
 	Fix: "Mount a claim at the data directory.",
 	Quiet: "It is silent for jobs, for a container that runs a client or a script in place of the server, and for products that are often caches, " +
-		"such as Redis and Prometheus, unless their arguments ask for durability.",
+		"such as Redis and Prometheus, unless their arguments ask for durability. " +
+		"It is silent for an application that keeps its data in a database server or an object store, or may do so by settings that are not in the input.",
 }
 
 var dataOutsideMount = &Rule{
 	Name: "data-outside-mount", Severity: Error,
-	Summary: "A database that has a volume, and does not write to it",
+	Summary: "A database or application that has a volume, and writes beside it",
 	Harm: "The volume is mounted beside the data directory, or above a `VOLUME` of the image, which containerd covers with a folder that goes with the container. " +
 		"Everything works until the pod is replaced. Then the data is gone, and the volume and its backups turn out to be empty. " +
-		"A new version can bring this about: PostgreSQL 18 and InfluxDB 2 moved their directories.",
+		"A new version can bring this about: PostgreSQL 18, InfluxDB 2 and n8n 1 moved their directories. Some products need several, as ZooKeeper does for its log.",
 	Fix: "Copy the data out of the running pod first. Then mount the volume at the data directory, or point the image's variable at the volume.",
 	Quiet: "It is silent if something that is not in the input could move the data: a configuration file, variables from a Secret, or a start script. " +
-		"For a product that is often a cache, the volume must be the container's alone. It is a warning if it rests on `latest` being the newest version.",
+		"For a product that is often a cache, the volume must be the container's alone. It is a warning if it rests on `latest` being the newest version, " +
+		"and if a Secret could move the data but the volume is where an earlier version had it.",
 }
 
 var hostPathUnpinned = &Rule{
@@ -49,21 +52,65 @@ func (c *checker) checkData(p *pod, servers []server) {
 		p.Patched("volumes", "volumeMounts", "volumeClaimTemplates", "command", "args") {
 		return
 	}
-	for _, s := range servers {
-		if s.kept() || s.mount != nil && s.mount.kind == undeclared {
-			continue
+	for i := range p.Pod.Containers {
+		container := &p.Pod.Containers[i]
+		volumes := dataVolumes(p, container)
+		var lost []server
+		for _, s := range servers {
+			if s.container == container && isLost(p, s, volumes) {
+				lost = append(lost, s)
+			}
 		}
-		volumes := dataVolumes(p, s.container)
-		below := func(m mount) bool { return m.path != "" && within(m.path, s.dir) }
 		switch {
-		case len(volumes) == 0 && s.wanted:
-			c.reportEphemeral(p, s)
-		case len(volumes) == 0 || !s.sure || p.Patched("env", "envFrom", "image") || slices.ContainsFunc(volumes, below):
-		// For a product that is often a cache, an emptyDir in the right place is meant, and a shared volume is for something else.
-		case s.wanted || (s.mount == nil || s.shadow != "") && isPrivate(p, volumes[0]):
-			c.reportOutside(p, s, volumes[0])
+		case len(lost) == 0:
+		case len(volumes) == 0:
+			c.reportEphemeral(p, lost[0], otherFolders(lost))
+		default:
+			// A volume that holds another of the server's folders is in its right place.
+			stray := slices.IndexFunc(volumes, func(m mount) bool {
+				return !slices.ContainsFunc(servers, func(s server) bool { return s.container == container && s.kept() && s.mount.path == m.path })
+			})
+			if stray < 0 && lost[0].shadow == "" {
+				c.reportLeftOut(p, lost[0], otherFolders(lost))
+			} else {
+				c.reportOutside(p, lost[0], volumes[max(stray, 0)], otherFolders(lost))
+			}
 		}
 	}
+}
+
+// isLost reports whether the input shows that a folder that should last goes with the pod. volumes are the container's dataVolumes.
+func isLost(p *pod, s server, volumes []mount) bool {
+	below := func(m mount) bool { return m.path != "" && within(m.path, s.dir) }
+	switch {
+	case s.kept() || s.mount != nil && (s.mount.kind == undeclared || s.image.application && isRefilled(p, s.mount.source)):
+		return false
+	case len(volumes) == 0:
+		return s.wanted && (len(s.folder.External) == 0 || !p.Patched("env", "envFrom"))
+	case !s.sure || p.Patched("env", "envFrom", "image") || slices.ContainsFunc(volumes, below):
+		return false
+	}
+	// For a product that is often a cache, an emptyDir in the right place is meant, and a shared volume is for something else.
+	return s.wanted || (s.mount == nil || s.shadow != "") && isPrivate(p, volumes[0])
+}
+
+// isRefilled reports whether a volume gets its contents back at each start: from the manifests, or from Litestream's copy of a SQLite database.
+func isRefilled(p *pod, s *source) bool {
+	return s.kind == settings || slices.ContainsFunc(p.mountsOf(s), func(m mount) bool { return strings.Contains(m.container.Image, "litestream") })
+}
+
+// otherFolders is a sentence on the lost folders that the fix for the first one leaves out. It may be empty.
+func otherFolders(lost []server) string {
+	var dirs []string
+	for _, s := range lost[1:] {
+		if dir := s.mountPoint(); s.sure && dir != lost[0].mountPoint() && !within(s.dir, lost[0].dir) && !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	if dirs == nil {
+		return ""
+	}
+	return fmt.Sprintf(" It needs persistent storage at %s too.", enumerate(dirs))
 }
 
 // isPrivate reports whether the input shows that a mount's container has its storage to itself.
@@ -93,12 +140,14 @@ func dataVolumes(p *pod, container *corev1.Container) []mount {
 func (s *server) place() string {
 	switch {
 	case s.dir == "" || !s.sure && s.mount == nil:
-		return "its data"
+		return s.contents()
 	case s.from != "":
-		return fmt.Sprintf("its data in %s (set by %s)", s.dir, s.from)
+		return fmt.Sprintf("%s in %s (set by %s)", s.contents(), s.dir, s.from)
 	}
-	return "its data in " + s.dir
+	return s.contents() + " in " + s.dir
 }
+
+func (s *server) contents() string { return "its " + cmp.Or(s.folder.Holds, "data") }
 
 // mountPoint is where to mount a volume so that it holds the data.
 func (s *server) mountPoint() string {
@@ -110,7 +159,7 @@ func (s *server) mountPoint() string {
 	return s.dir
 }
 
-func (c *checker) reportEphemeral(p *pod, s server) {
+func (c *checker) reportEphemeral(p *pod, s server, others string) {
 	medium, at := "on the container's own filesystem", s.position
 	fix := "Mount a PersistentVolumeClaim at the data directory."
 	if s.sure {
@@ -123,10 +172,18 @@ func (c *checker) reportEphemeral(p *pod, s server) {
 		medium = "with no persistent volume"
 	}
 	c.report(dataOnEphemeral.On(p.Object, fmt.Sprintf("%s in container %s keeps %s, %s. The next rollout, drain or eviction replaces the pod, and it starts empty.",
-		s.image.Product, s.container.Name, s.place(), medium), fix+" If it holds data now, copy that out first.").At(at))
+		s.product(), s.container.Name, s.place(), medium), fix+others+" If it holds data now, copy that out first.").At(at))
 }
 
-func (c *checker) reportOutside(p *pod, s server, volume mount) {
+// reportLeftOut is for a server that has volumes for only some of its folders.
+func (c *checker) reportLeftOut(p *pod, s server, others string) {
+	c.report(dataOutsideMount.On(p.Object,
+		fmt.Sprintf("%s in container %s keeps %s, which none of its persistent volumes holds. That part of its data is gone when the pod is replaced.",
+			s.product(), s.container.Name, s.place()),
+		fmt.Sprintf("Copy the folder out of the running pod first. Then mount a claim, or a subPath of one, at %s.%s", s.mountPoint(), others)).At(s.position))
+}
+
+func (c *checker) reportOutside(p *pod, s server, volume mount, others string) {
 	if volume.kind == undeclared {
 		return
 	}
@@ -139,13 +196,24 @@ func (c *checker) reportOutside(p *pod, s server, volume mount) {
 		cause = fmt.Sprintf("but no container mounts the %s", volume.source)
 	}
 	message := fmt.Sprintf("%s in container %s keeps %s, %s. The data does not reach the volume, and is gone when the pod is replaced.",
-		s.image.Product, s.container.Name, s.place(), cause)
+		s.product(), s.container.Name, s.place(), cause)
 	fix := fmt.Sprintf("Copy the data out of the running pod first. Then mount the volume at %s.", s.mountPoint())
-	finding := dataOutsideMount.On(p.Object, message, fix)
+	if s.image.application {
+		fix += " If that volume is for other files, add a claim."
+	}
+	if s.from == "" && s.image.Note != "" {
+		fix = s.image.Note + " " + fix
+	}
+	finding := dataOutsideMount.On(p.Object, message, fix+others)
+	if s.despiteSecret {
+		finding = finding.As(Warning)
+		finding.Message += " Earlier versions used that path. This holds unless a Secret's variables put the data elsewhere."
+	}
 	if s.assumed {
 		finding = dataOutsideMount.On(p.Object,
 			fmt.Sprintf("The image %s names no version, so the next pull gets the newest. There, %s", s.container.Image, message),
-			fmt.Sprintf("Name the version that wrote the data in the image's tag. For a new database, mount the volume at %s.", s.mountPoint())).As(Warning)
+			fmt.Sprintf("Name the version that wrote the data in the image's tag. For a new database, mount the volume at %s. %s", s.mountPoint(), s.image.Note)).As(Warning)
+		finding.Fix = strings.TrimSpace(finding.Fix)
 	}
 	c.report(finding.At(volume.position))
 }

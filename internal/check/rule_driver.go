@@ -27,7 +27,7 @@ var blockMultiWriter = &Rule{
 	Harm: "An ordinary filesystem takes the device for its own. With `ReadWriteMany`, Kubernetes lets several nodes mount it, and each overwrites " +
 		"the others' blocks from its own cache. A careful driver refuses, and then the claim stays Pending or its pods do not start.",
 	Fix:   "Use `ReadWriteOnce`, or a shared filesystem such as NFS or CephFS, or `volumeMode: Block` with an application that coordinates its writers.",
-	Quiet: "It is silent for raw block volumes, cluster filesystems, drivers that put a file server in front, and a class that is not in the input.",
+	Quiet: "It is silent for raw block volumes, cluster filesystems, drivers or classes that put a file server in front, a disk that each node has for itself, and a class that is not in the input.",
 }
 
 var fuseMountFragile = &Rule{
@@ -72,7 +72,7 @@ func (c *checker) checkDrivers() {
 	}
 	for _, volume := range c.set.Volumes() {
 		if csi := volume.Value.Spec.CSI; csi != nil {
-			note(csi.Driver, csi.VolumeAttributes)
+			note(csi.Driver, withHandle(csi))
 		}
 	}
 	for _, driver := range c.set.Drivers() {

@@ -224,10 +224,11 @@ func (c *checker) volumeBacking(volume manifest.Volume) backing {
 	b := backing{persistent: pv, policy: cmp.Or(pv.Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)}
 	if csi := pv.Spec.CSI; csi != nil {
 		b.driver, b.fsType, b.attributes = csi.Driver, csi.FSType, csi.VolumeAttributes
+		b.facts = c.facts(b.driver, withHandle(csi))
 	} else {
 		b.driver, b.fsType = inTreePlugin(&pv.Spec.PersistentVolumeSource)
+		b.facts = c.facts(b.driver, nil)
 	}
-	b.facts = c.facts(b.driver, b.attributes)
 	return b
 }
 

@@ -18,7 +18,11 @@ drivers:
   - {names: [csi.hpe.com], when: {accessProtocol: "nfs"}, medium: shared}
   - {names: [csi.nutanix.com], when: {storageType: NutanixVolumes}, medium: block}
   - {names: [csi.huawei.com], when: {volumeType: lun}, medium: block}
-  - {names: [csi.san.synology.com], when: {protocol: iscsi}, medium: block}
+  - {names: [csi.san.synology.com], when: {protocol: smb}, medium: shared}
+  - {names: [csi.san.synology.com], when: {protocol: nfs}, medium: shared}
+  - {names: [block.csi.vultr.com], when: {storage_type: vfs}, medium: shared}
+  # Such a handle names a device, and each node has a disk of its own there.
+  - {names: [ebs.csi.aws.com], when: {volumeHandle: "local-ebs://*"}, medium: local}
   - {names: ["org.democratic-csi*"], when: {node_attach_driver: iscsi}, medium: block}
   - {names: ["org.democratic-csi*"], when: {node_attach_driver: nvmeof}, medium: block}
 
@@ -41,7 +45,9 @@ drivers:
       - block.csi.ibm.com
       - block.csi.vultr.com
       - blockvolume.csi.oraclecloud.com
+      - ch.cloudscale.csi
       - cinder.csi.openstack.org
+      - com.digitalocean.csi.dobs
       - com.open-e.joviandss.csi
       - com.tencent.cloud.csi.cbs
       - csi-exos-x.seagate.com
@@ -52,6 +58,7 @@ drivers:
       - csi.lightbitslabs.com
       - csi.ovirt.org
       - csi.proxmox.sinextra.dev
+      - csi.san.synology.com
       - csi.scaleway.com
       - csi.spdk.io
       - disk.csi.azure.com
@@ -110,6 +117,7 @@ drivers:
       - "*manila.csi.openstack.org"
       - beegfs.csi.netapp.com
       - com.tencent.cloud.csi.cfs
+      - com.tencent.cloud.csi.cfsturbo
       - csi-isilon.dellemc.com
       - csi.weka.io
       - efs.csi.aws.com

@@ -1,10 +1,23 @@
-# What `belay check` knows about images. docs/check.md describes the fields.
+# What `belay check` knows about the images of databases, queues and stores. docs/check.md and docs/images.md describe the fields.
 version: 1
 images:
   # PostgreSQL
   - &postgres
     product: PostgreSQL
-    names: [postgres, postgis/postgis, mdillon/postgis, pgrouting/pgrouting, pgvector/pgvector, timescale/timescaledb, tensorchord/pgvecto-rs]
+    names:
+      - postgres
+      - postgis/postgis
+      - imresamu/postgis
+      - mdillon/postgis
+      - pgrouting/pgrouting
+      - pgvector/pgvector
+      - timescale/timescaledb
+      - tensorchord/pgvecto-rs
+      - tensorchord/vchord-postgres
+      - tensorchord/vchord-suite
+      - immich-app/postgres
+      - ferretdb/postgres-documentdb
+      - pgautoupgrade/pgautoupgrade
     before: "18"
     data: /var/lib/postgresql/data
     volumes: [/var/lib/postgresql/data]
@@ -13,11 +26,29 @@ images:
     programs: [postgres]
     config: [/etc/postgresql]
     settings: [data_directory]
-  - <<: *postgres
+    also: [{holds: write-ahead log, env: [POSTGRES_INITDB_WALDIR]}]
+  - &postgres18
+    <<: *postgres
     before: ""
     since: "18"
     data: /var/lib/postgresql/{major}/docker
     volumes: [/var/lib/postgresql]
+    note: >-
+      If the volume has the data of PostgreSQL 17 or older, no mount path makes this version open it: go back to the old image,
+      and convert the data with pg_upgrade, or dump and restore it.
+  # These are built on the official image, and their tags start with an extension's version.
+  - <<: *postgres
+    names: &extensions [citusdata/citus, paradedb/paradedb, apache/age, groonga/pgroonga]
+    version: &afterExtension '(?i)(?:[:_-]pg|(?:alpine|debian)-)(1\d)(?:\D|$)'
+  - {<<: *postgres18, names: *extensions, version: *afterExtension}
+  - {<<: *postgres, names: [ankane/pgvector], version: &untold "^$", before: ""}
+  - {<<: *postgres, names: [chainguard/postgres], before: "", volumes: []}
+  # Its -D names the configuration, which names the data.
+  - {<<: *postgres, names: [supabase/postgres], before: "", volumes: [], env: [], flags: [data_directory], also: []}
+  - {product: PostgreSQL, names: [kartoza/postgis], since: "11", data: "/var/lib/postgresql/{major}/main", env: [DATADIR]}
+  - {product: PostgreSQL, names: [sameersbn/postgresql], data: "/var/lib/postgresql/{major}/main"}
+  # It has the programs of several versions, so its name does not tell which one runs.
+  - {product: Spilo, names: ["zalando/spilo-*", "acid/spilo-*"], data: /home/postgres/pgdata/pgroot/data, env: [PGDATA], programs: [launch.sh]}
   - <<: *postgres
     product: TimescaleDB
     names: [timescale/timescaledb-ha]
@@ -31,6 +62,7 @@ images:
     volumes: [/data/db]
   - product: PostgreSQL
     names: ["sclorg/postgresql-*", "centos/postgresql-*", "rhscl/postgresql-*", "rhel?/postgresql-*"]
+    version: 'postgresql-(?:(9)(\d)|(\d\d))'
     data: /var/lib/pgsql/data
     programs: [run-postgresql]
 
@@ -45,12 +77,15 @@ images:
     config: [/etc/mysql, /etc/my.cnf, /etc/my.cnf.d]
     settings: [datadir]
   - {<<: *mysql, product: MariaDB, names: [mariadb]}
-  - {product: MariaDB, names: [linuxserver/mariadb], data: /config/databases, volumes: [/config]}
-  - product: MySQL
-    names: ["sclorg/mysql-*", "sclorg/mariadb-*", "centos/mysql-*", "centos/mariadb-*", "rhscl/mysql-*", "rhscl/mariadb-*", "rhel?/mysql-*", "rhel?/mariadb-*"]
+  - {product: MariaDB, names: [linuxserver/mariadb], version: '[:-](1\d\.\d+)\.', data: /config/databases, volumes: [/config]}
+  - &redhat
+    product: MySQL
+    names: ["sclorg/mysql-*", "centos/mysql-*", "rhscl/mysql-*", "rhel?/mysql-*"]
+    version: '(?:mysql|mariadb)-(1\d|\d)(\d+)'
     data: /var/lib/mysql/data
     env: [MYSQL_DATADIR]
     programs: [run-mysqld, run-mysqld-master, run-mysqld-slave]
+  - {<<: *redhat, product: MariaDB, names: ["sclorg/mariadb-*", "centos/mariadb-*", "rhscl/mariadb-*", "rhel?/mariadb-*"]}
 
   # Other databases
   - &mongo
@@ -70,7 +105,8 @@ images:
     env: [MSSQL_DATA_DIR]
     programs: [sqlservr]
     config: [/var/opt/mssql/mssql.conf, /var/opt/config]
-    settings: [defaultdatadir]
+    settings: [defaultdatadir, defaultlogdir]
+    also: [{holds: transaction logs, env: [MSSQL_LOG_DIR]}]
   - {product: Oracle Database, names: [gvenzl/oracle-xe, gvenzl/oracle-free], data: /opt/oracle/oradata, since: "12"}
   - product: Cassandra
     names: [cassandra]
@@ -78,7 +114,8 @@ images:
     volumes: [/var/lib/cassandra]
     programs: [cassandra]
     config: [/etc/cassandra]
-    settings: [data_file_directories]
+    settings: [data_file_directories, commitlog_directory]
+    also: [{holds: commit log, data: /var/lib/cassandra/commitlog}]
   - {product: ScyllaDB, names: [scylladb/scylla], data: /var/lib/scylla/data, config: [/etc/scylla], settings: [data_file_directories, workdir]}
   - product: CouchDB
     names: [couchdb, apache/couchdb]
@@ -112,6 +149,9 @@ images:
   - {product: RethinkDB, names: [rethinkdb], data: rethinkdb_data, workdir: /data, volumes: [/data], flags: [--directory, -d], programs: [rethinkdb], settings: [directory], stateless: [\bproxy\b]}
   - {product: CrateDB, names: [crate, crate/crate], data: /data/data, volumes: [/data], flags: [-Cpath.data], programs: [crate], config: [/crate/config], settings: [path]}
   - {product: QuestDB, names: [questdb/questdb], since: "6.3", data: /var/lib/questdb/db, env: [QDB_CAIRO_ROOT], config: [/var/lib/questdb/conf], settings: [cairo.root]}
+  - {product: Firebird, names: [firebirdsql/firebird], data: /var/lib/firebird/data, volumes: [/var/lib/firebird/data], env: [FIREBIRD_DATA], programs: [firebird]}
+  - {product: rqlite, names: [rqlite/rqlite], data: /rqlite/file/data, volumes: [/rqlite/file], env: [DATA_DIR], programs: [run]}
+  - {product: OpenLDAP, names: [osixia/openldap], before: "2", data: /var/lib/ldap, also: [{holds: schema and settings, data: /etc/ldap/slapd.d}]}
 
   # Time series
   - product: InfluxDB
@@ -123,17 +163,22 @@ images:
     programs: [influxd]
     config: [/etc/influxdb]
     settings: [dir]
+    also:
+      - {holds: users and list of databases, data: /var/lib/influxdb/meta, env: [INFLUXDB_META_DIR]}
+      - {holds: write-ahead log, data: /var/lib/influxdb/wal, env: [INFLUXDB_DATA_WAL_DIR]}
   - product: InfluxDB
     names: [influxdb]
     since: "2"
     before: "3"
     data: /var/lib/influxdb2/engine
+    formerly: /var/lib/influxdb
     volumes: [/var/lib/influxdb2, /etc/influxdb2]
     env: [INFLUXD_ENGINE_PATH]
     flags: [--engine-path]
     programs: [influxd]
     config: [/etc/influxdb2]
-    settings: [engine-path]
+    settings: [engine-path, bolt-path]
+    also: [{holds: users and list of buckets, data: /var/lib/influxdb2/influxd.bolt, env: [INFLUXD_BOLT_PATH], flags: [--bolt-path]}]
   - product: InfluxDB
     names: [influxdb]
     since: "3"
@@ -147,19 +192,22 @@ images:
     names: [prom/prometheus, prometheus/prometheus]
     since: "2"
     data: /prometheus/data
+    variants: [{when: &noArguments "^(\n|$)", data: /prometheus}]
     volumes: [/prometheus]
     workdir: /prometheus
     flags: [--storage.tsdb.path]
     programs: [prometheus]
     optional: true
     stateless: [--agent, enable-feature=agent]
+  - {product: Alertmanager, names: [prom/alertmanager, prometheus/alertmanager], holds: silences, data: data, workdir: /alertmanager, variants: [{when: *noArguments, data: /alertmanager}], volumes: [/alertmanager], flags: [--storage.path], programs: [alertmanager], optional: true}
+  - {product: Loki, names: [grafana/loki], since: "2", data: /loki, flags: [-common.path-prefix], programs: [loki], config: [/etc/loki], settings: [path, dir], optional: true}
   - {product: VictoriaMetrics, names: [victoriametrics/victoria-metrics], data: victoria-metrics-data, flags: [-storageDataPath, --storageDataPath], optional: true}
   - {product: Grafana, names: [grafana/grafana, grafana/grafana-oss, grafana/grafana-enterprise], data: /var/lib/grafana, env: [GF_PATHS_DATA], optional: true, stateless: ["GF_DATABASE_(URL|HOST)="], config: [/etc/grafana/grafana.ini], settings: ["[database]"]}
 
   # Search
   - &elasticsearch
     product: Elasticsearch
-    names: [elasticsearch, elasticsearch/elasticsearch, elasticsearch/elasticsearch-oss, amazon/opendistro-for-elasticsearch]
+    names: [elasticsearch, elasticsearch/elasticsearch, elasticsearch/elasticsearch-oss]
     data: /usr/share/elasticsearch/data
     env: [path.data, ES_SETTING_PATH_DATA]
     flags: [-Epath.data, path.data]
@@ -167,6 +215,7 @@ images:
     config: [/usr/share/elasticsearch/config/elasticsearch.yml]
     settings: [path.data, "path:"]
     stateless: ["(?im)^node[._]data=false$", "(?m)^node.roles=[][\" ,]*((ingest|ml|remote_cluster_client|transform)[][\" ,]*)*$"]
+  - {<<: *elasticsearch, names: [amazon/opendistro-for-elasticsearch], version: *untold}
   - <<: *elasticsearch
     product: OpenSearch
     names: [opensearchproject/opensearch]
@@ -177,6 +226,8 @@ images:
   - {product: Typesense, names: [typesense/typesense], env: [TYPESENSE_DATA_DIR], flags: [--data-dir], programs: [typesense-server], settings: [data-dir]}
   - {product: Qdrant, names: [qdrant/qdrant], data: storage, workdir: /qdrant, env: [QDRANT__STORAGE__STORAGE_PATH], programs: [qdrant], config: [/qdrant/config], settings: [storage_path]}
   - {product: Weaviate, names: [semitechnologies/weaviate], env: [PERSISTENCE_DATA_PATH], programs: [weaviate], settings: [dataPath]}
+  - {product: Chroma, names: [chromadb/chroma, chroma-core/chroma], since: "1", data: /data, env: [CHROMA_PERSIST_PATH], config: [/config.yaml], settings: [persist_path]}
+  - {product: Chroma, names: [chromadb/chroma, chroma-core/chroma], before: "1", data: /chroma/chroma, env: [PERSIST_DIRECTORY], optional: true}
 
   # Key-value stores
   - &redis
@@ -193,6 +244,7 @@ images:
     stateless: [--sentinel]
   - {<<: *redis, product: Valkey, names: [valkey/valkey]}
   - {<<: *redis, product: KeyDB, names: [eqalpha/keydb]}
+  - {product: Dragonfly, names: [dragonflydb/dragonfly], data: ., workdir: /data, volumes: [/data], flags: [--dir], env: [DFLY_dir], programs: [dragonfly], optional: true}
   - {product: Redis, names: [redis/redis-stack, redis/redis-stack-server], data: /data, env: [REDIS_DATA_DIR], config: [/redis-stack.conf], settings: ["dir "], optional: true, durable: ["--appendonly\\W+yes"]}
   - product: etcd
     names: [etcd, coreos/etcd, etcd-development/etcd]
@@ -202,8 +254,22 @@ images:
     programs: [etcd]
     settings: [data-dir]
     stateless: [grpc-proxy, "\\bgateway\\b", "-proxy[= ]on"]
-  - {product: ZooKeeper, names: [zookeeper], data: /data, volumes: [/data, /datalog], env: [ZOO_DATA_DIR], programs: [zkServer.sh], config: [/conf], settings: [dataDir]}
-  - {product: ZooKeeper, names: [confluentinc/cp-zookeeper], data: /var/lib/zookeeper/data, volumes: [/var/lib/zookeeper/data, /var/lib/zookeeper/log], programs: [/etc/confluent/docker/run]}
+  - product: ZooKeeper
+    names: [zookeeper]
+    data: /data
+    env: [ZOO_DATA_DIR]
+    also: [{holds: transaction log, data: /datalog, env: [ZOO_DATA_LOG_DIR]}]
+    volumes: [/data, /datalog]
+    programs: [zkServer.sh]
+    config: [/conf]
+    settings: [dataDir, dataLogDir]
+  - product: ZooKeeper
+    names: [confluentinc/cp-zookeeper]
+    data: /var/lib/zookeeper/data
+    env: [ZOOKEEPER_DATA_DIR]
+    also: [{holds: transaction log, data: /var/lib/zookeeper/log, env: [ZOOKEEPER_DATA_LOG_DIR]}]
+    volumes: [/var/lib/zookeeper/data, /var/lib/zookeeper/log]
+    programs: [/etc/confluent/docker/run]
   - {product: Consul, names: [consul, hashicorp/consul], data: /consul/data, volumes: [/consul/data], flags: [-data-dir], programs: [consul], subcommands: [agent], config: [/consul/config], settings: [data_dir], optional: true, durable: ["(?m)(^| )-server( |$)"], stateless: ["(?m)(^| )-dev( |$)"]}
 
   # Queues and logs
@@ -224,11 +290,14 @@ images:
     programs: [/etc/confluent/docker/run, /etc/kafka/docker/run]
     config: [/mnt/shared/config]
     settings: [log.dir]
+    also: [{holds: metadata log, env: [KAFKA_METADATA_LOG_DIR]}]
   # This image declares a VOLUME, but leaves Kafka's own default, a folder in /tmp.
   - {<<: *kafka, names: [apache/kafka], data: /tmp/kafka-logs}
   - {<<: *kafka, names: [wurstmeister/kafka], data: /kafka, volumes: [/kafka], programs: [start-kafka.sh]}
   - {product: Redpanda, names: [redpandadata/redpanda, vectorized/redpanda], data: /var/lib/redpanda/data, volumes: [/var/lib/redpanda/data], programs: [rpk], subcommands: [redpanda], config: [/etc/redpanda], settings: [data_directory]}
   - {product: NATS JetStream, names: [nats], flags: [--store_dir, -sd], programs: [nats-server], settings: [store_dir], optional: true, durable: ["(--store_dir|-sd)[= ]"]}
+  - {product: Mosquitto, names: [eclipse-mosquitto], data: /mosquitto/data, volumes: [/mosquitto/data], programs: [mosquitto], config: [/mosquitto/config], settings: [persistence_location], optional: true}
+  - {product: EMQX, names: [emqx, emqx/emqx, emqx/emqx-enterprise], data: /opt/emqx/data, volumes: [/opt/emqx/data], env: [EMQX_NODE__DATA_DIR], programs: [emqx], config: [/opt/emqx/etc], settings: [data_dir], optional: true}
 
   # Object stores
   - product: MinIO
@@ -246,7 +315,7 @@ images:
     names: ["bitnami*/postgresql", "bitnami*/postgresql-repmgr"]
     data: /bitnami/postgresql/data
     volumes: [/bitnami/postgresql]
-    env: [POSTGRESQL_DATA_DIR, PGDATA, POSTGRESQL_VOLUME_DIR]
+    env: [POSTGRESQL_DATA_DIR, PGDATA, POSTGRESQL_VOLUME_DIR/data]
     programs: [run.sh]
   - {product: MySQL, names: ["bitnami*/mysql"], data: /bitnami/mysql/data, programs: [run.sh], config: [/opt/bitnami/mysql/conf], settings: [datadir]}
   - {product: MariaDB, names: ["bitnami*/mariadb", "bitnami*/mariadb-galera"], data: /bitnami/mariadb/data, programs: [run.sh], config: [/opt/bitnami/mariadb/conf], settings: [datadir]}
@@ -266,10 +335,10 @@ images:
   - {<<: *bitnami, product: InfluxDB, names: ["bitnami*/influxdb"], data: /bitnami/influxdb, volumes: [], env: [INFLUXDB_DATA_DIR], stateless: ["(?i)object.store[= ](s3|google|azure|memory)"]}
   - {<<: *bitnami, product: Solr, names: ["bitnami*/solr"], data: /bitnami/solr, volumes: [], env: []}
   - {<<: *bitnami, product: etcd, names: ["bitnami*/etcd"], data: /bitnami/etcd/data, volumes: [], env: [ETCD_DATA_DIR]}
-  - {<<: *bitnami, product: ZooKeeper, names: ["bitnami*/zookeeper"], data: /bitnami/zookeeper/data, volumes: [], env: [ZOO_DATA_DIR]}
+  - {<<: *bitnami, product: ZooKeeper, names: ["bitnami*/zookeeper"], data: /bitnami/zookeeper/data, volumes: [], env: [ZOO_DATA_DIR], also: [{holds: transaction log, env: [ZOO_DATA_LOG_DIR]}]}
   - {<<: *bitnami, product: Consul, names: ["bitnami*/consul"], data: /bitnami/consul, volumes: [], env: [CONSUL_DATA_DIR], stateless: [CONSUL_AGENT_MODE=client]}
   - {<<: *bitnami, product: MinIO, names: ["bitnami*/minio"], since: "2023", data: /bitnami/minio/data, volumes: [], env: [MINIO_DATA_DIR], config: [/bitnami/minio], stateless: [MINIO_DISTRIBUTED_NODES=.*data-]}
-  - {<<: *bitnami, product: Kafka, names: ["bitnami*/kafka"], data: /bitnami/kafka/data, volumes: [], env: [KAFKA_CFG_LOG_DIRS, KAFKA_VOLUME_DIR], config: [/opt/bitnami/kafka/config], settings: [log.dir]}
+  - {<<: *bitnami, product: Kafka, names: ["bitnami*/kafka"], data: /bitnami/kafka/data, volumes: [], env: [KAFKA_CFG_LOG_DIRS, KAFKA_VOLUME_DIR/data], config: [/opt/bitnami/kafka/config], settings: [log.dir]}
   - {<<: *bitnami, product: RabbitMQ, names: ["bitnami*/rabbitmq"], data: /bitnami/rabbitmq/mnesia, volumes: [], env: [RABBITMQ_MNESIA_DIR, RABBITMQ_MNESIA_BASE]}
   - <<: *bitnami
     product: Elasticsearch
