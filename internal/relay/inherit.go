@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/relay/state"
 	"github.com/belay-storage/belay/internal/relay/wire"
 )
 
@@ -69,6 +70,11 @@ func (t *task) adoptUploads() error {
 			return fmt.Errorf("%q was left in its cache: %w", upload.Path, err)
 		case err != nil:
 			t.config.Log.Warn("cannot open a file that waits for its upload; it may look empty or old afterwards", "file", upload.Path, "error", err)
+		case !upload.Done && !t.s.Inheritance.Unrooted:
+			// The time of a cached file changes as daemons use it, and no other client can have replaced that.
+			if n := t.nodeAt(upload.Path); n != 0 {
+				t.st.Flag(n, 0, state.KnowsMtime)
+			}
 		}
 	}
 	t.mistaken, t.s.Inheritance.Uploads = nil, nil

@@ -19,7 +19,7 @@ const fewFiles = 64
 // openFiles returns those to restore before any call is served, and the others, pinned.
 func (t *task) openFiles() (first, later []state.NodeRef) {
 	for f := range t.st.Files.All() {
-		if n := t.st.Files.At(f).Node; t.st.Files.Len() <= fewFiles || t.concernsOthers(f) {
+		if n := t.st.Files.At(f).Node; t.st.Files.Len() <= fewFiles || t.cannotWait(f) {
 			first = append(first, n)
 		} else if !t.restored(n) {
 			t.pin(n)
@@ -29,11 +29,12 @@ func (t *task) openFiles() (first, later []state.NodeRef) {
 	return first, later
 }
 
-// concernsOthers reports whether restoring a file changes the store or takes a lock, or whether a
-// call could come to the file by another name.
-func (t *task) concernsOthers(f state.FileRef) bool {
+// cannotWait reports whether restoring a file changes the store or takes a lock, or whether
+// the file could change meanwhile: through another name, or by its upload.
+func (t *task) cannotWait(f state.FileRef) bool {
 	file := t.st.Files.At(f)
-	if file.Flags != 0 || file.Locks != 0 || t.st.Nodes.At(file.Node).Flags&state.Shared != 0 {
+	node := t.st.Nodes.At(file.Node)
+	if file.Flags != 0 || file.Locks != 0 || node.Flags&state.Shared != 0 || node.Flags&state.Written != 0 && t.s.Traits.Linger != 0 {
 		return true
 	}
 	for h := range t.st.HandlesOf(f) {
