@@ -2,6 +2,7 @@ package node
 
 import (
 	"bytes"
+	"hash/crc32"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -21,8 +22,10 @@ func TestAJournalFileOpensWhole(t *testing.T) {
 	if found.damage != nil || len(found.records) != 2 || !reflect.DeepEqual(found.records[volume.ID("v").Key()], sample("v")) {
 		t.Fatalf("found %+v", found)
 	}
+	// A record of version 1 is written back as version 2.
+	body := func(stored []byte) []byte { return stored[1 : len(stored)-crc32.Size] }
 	for key, r := range found.records {
-		if again, err := encode(r); err != nil || !bytes.Equal(again, found.stored[key]) {
+		if again, err := encode(r); err != nil || !bytes.Equal(body(again), body(found.stored[key])) {
 			t.Errorf("%q came back as %q: %v", found.stored[key], again, err)
 		}
 	}

@@ -57,10 +57,10 @@ func TestRecordOfVersion2IsReadWhole(t *testing.T) {
 	}
 }
 
-func TestOnlyAFUSEVolumesRecordIsOpenToTheFirstRelease(t *testing.T) {
-	for id, want := range map[volume.ID]byte{"v": 1, "pool:main:0123456789abcdef:v": 2, volume.ScratchID("v"): 2} {
+func TestEachKindsRecordHasThePresentVersion(t *testing.T) {
+	for _, id := range []volume.ID{"v", "pool:main:0123456789abcdef:v", volume.ScratchID("v")} {
 		stored, err := encode(sample(id))
-		if check(t, err); stored[0] != want {
+		if check(t, err); stored[0] != recordVersion {
 			t.Errorf("the record of %s has the version %d", id, stored[0])
 		}
 	}

@@ -99,9 +99,8 @@ func (r record) without(path string) record {
 }
 
 // A stored record is a version byte, JSON, and the CRC-32 of both. bbolt checks only its own headers.
-// A FUSE volume's keeps the first version, so that the release which knows no other can take the node
-// back. That release would start a daemon for any record that it could read.
-const fuseRecordVersion, recordVersion = 1, 2
+// Version 1 has the same fields, and is only read.
+const recordVersion = 2
 
 var (
 	errDamaged = errors.New("the record is damaged")
@@ -114,9 +113,6 @@ func encode(r record) ([]byte, error) {
 		return nil, fmt.Errorf("encode the volume's record: %w", err)
 	}
 	stored := append([]byte{recordVersion}, body...)
-	if IsFUSE(r.ID) {
-		stored[0] = fuseRecordVersion
-	}
 	return binary.BigEndian.AppendUint32(stored, crc32.ChecksumIEEE(stored)), nil
 }
 
