@@ -24,6 +24,7 @@
 #   LAB_BIN        Kubernetes, etcd, helm and containerd (default /opt/k8s/bin)
 #   LAB_SHARED     for up: a folder to use as /shared, which other labs may use too; down leaves it
 #   LAB_IMPATIENT  for up: if set, containers restart after 1 s, and a node is missed after 20 s
+#   LAB_QUOTA_RULE for up: if set, a pod of a critical priority class needs a quota, as on GKE
 #   LAB_PATIENCE   how many times longer to wait for things to start or stop (default 1)
 set -euo pipefail
 

@@ -8,6 +8,7 @@ start_apiserver() {
 	daemon cp "$1" env GOGC=200 kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
 		--advertise-address=$CP_IP --service-cluster-ip-range=$SERVICES \
 		--authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
+		--admission-control-config-file=/etc/lab/admission.yaml \
 		--allow-privileged --enable-aggregator-routing --client-ca-file=/etc/lab/ca.crt \
 		--tls-cert-file=/etc/lab/apiserver.crt --tls-private-key-file=/etc/lab/apiserver.key \
 		--kubelet-client-certificate=/etc/lab/apiserver.crt --kubelet-client-key=/etc/lab/apiserver.key \
@@ -34,6 +35,17 @@ start_control_plane() {
 		omitStages: [RequestReceived]
 		rules:
 		- {level: Metadata, resources: [{resources: [pods, persistentvolumes, persistentvolumeclaims]}]}
+	END
+
+	local limited=[]
+	[[ -z ${LAB_QUOTA_RULE:-} ]] ||
+		limited='[{resource: pods, matchScopes: [{scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}]}]'
+	cat >"$etc/admission.yaml" <<-END
+		apiVersion: apiserver.config.k8s.io/v1
+		kind: AdmissionConfiguration
+		plugins:
+		- name: ResourceQuota
+		  configuration: {apiVersion: apiserver.config.k8s.io/v1, kind: ResourceQuotaConfiguration, limitedResources: $limited}
 	END
 
 	boot cp

@@ -20,7 +20,9 @@ import (
 
 var cluster *lab.Cluster
 
-func TestMain(m *testing.M) { suite.Main(m, &cluster, lab.WithDaemons(), lab.Impatient()) }
+func TestMain(m *testing.M) {
+	suite.Main(m, &cluster, lab.WithDaemons(), lab.Impatient(), lab.WithQuotaRule())
+}
 
 const (
 	dummyFile    = lab.MountPath + "/dummy-file.txt"

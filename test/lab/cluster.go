@@ -145,7 +145,7 @@ func (c *Cluster) Tag(ctx context.Context, image, tag string) (string, error) {
 func (c *Cluster) Upgrade(ctx context.Context, values ...string) error {
 	c.pluginSet.Lock()
 	defer c.pluginSet.Unlock()
-	args := []string{"helm", "upgrade", Release, "charts/belay", "--namespace", Namespace, "--reuse-values"}
+	args := []string{"helm", "upgrade", Release, "charts/belay", "--namespace", Namespace, "--reset-then-reuse-values"}
 	// WithoutPlugin has written to the DaemonSet, and so owns some of its fields.
 	args = append(args, "--force-conflicts")
 	for _, value := range values {

@@ -46,6 +46,9 @@ func WithCrashPoints() Option { return withEnv("LAB_CRASHPOINTS=1") }
 // Impatient makes a new lab restart containers after 1 s, and miss a node after 20 s.
 func Impatient() Option { return withEnv("LAB_IMPATIENT=1") }
 
+// WithQuotaRule has a new lab admit critical pods only under a quota, as GKE does.
+func WithQuotaRule() Option { return withEnv("LAB_QUOTA_RULE=1") }
+
 // WithStatusEvery sets how often a new lab's kubelets report their volumes in use, which a mount waits for.
 func WithStatusEvery(period time.Duration) Option {
 	return withEnv("LAB_STATUS_EVERY=" + period.String())

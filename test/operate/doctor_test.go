@@ -95,7 +95,7 @@ func doctorBreak(t *testing.T, script, undo string) {
 }
 
 // doctorReinstall is the mend that the doctor gives for a changed release.
-const doctorReinstall = "helm upgrade belay charts/belay -n " + lab.Namespace + " --reuse-values --force-conflicts"
+const doctorReinstall = "helm upgrade belay charts/belay -n " + lab.Namespace + " --reset-then-reuse-values --force-conflicts"
 
 // doctorRestart puts a part back on n1, where the suite's other tests expect it.
 func doctorRestart(part string) string {

@@ -84,7 +84,7 @@ func TestUpgradeFromTheLastReleaseAndBack(t *testing.T) {
 	c.step(t, "Upgrade", func(t *testing.T) {
 		pods := c.mountPods(t)
 		r.upgrade(t, "image.tag=lab")
-		r.wantRunning(t, lab.Image, "guard", "sentinel")
+		r.wantRunning(t, lab.Image, "guard", "holder", "sentinel")
 		wantRelays(t, lab.Image, c.mountPods(t, pods...))
 		suite.Check(t, awaitWebhook(ctx))
 	})
@@ -99,53 +99,30 @@ func TestUpgradeFromTheLastReleaseAndBack(t *testing.T) {
 }
 
 // The descriptors that were opened on the first release's mounts stay open to the end.
-func TestUpgradeFromTheFirstReleaseAndBack(t *testing.T) {
+func TestUpgradeFromTheFirstRelease(t *testing.T) {
 	ctx := suite.BeginAlone(t)
 	r := firstRelease.install(t)
-	c, old := &crew{tenant: suite.NewTenant(t, "first-release")}, r.revision(t)
+	c := &crew{tenant: suite.NewTenant(t, "first-release")}
 	t.Cleanup(func() { r.reset(t) })
 	c.addRclone(t)
 	c.addSSHFS(t)
 	c.goesOn(t)
 	wantRelays(t, firstRelease.image(), c.mountPods(t))
 
-	c.step(t, "UpgradeWithReusedValues", func(t *testing.T) {
-		notes := r.upgrade(t, "image.tag=lab", "rollRelays=false")
-		r.wantRunning(t, lab.Image)
+	c.step(t, "UpgradeWithoutNewRelays", func(t *testing.T) {
+		r.upgrade(t, "image.tag=lab", "rollRelays=false")
+		r.wantRunning(t, lab.Image, "guard", "holder", "sentinel")
 		wantRelays(t, firstRelease.image(), c.mountPods(t))
-		if !strings.Contains(notes, "The guard is not installed") {
-			t.Errorf("the notes do not say that the guard is absent:\n%s", notes)
-		}
 	})
 	c.step(t, "OldRelaysGetNewLaunchers", c.killDaemons)
-	c.step(t, "RollbackFromReusedValues", func(t *testing.T) {
-		r.rollBack(t, old)
-		r.wantRunning(t, firstRelease.image())
-	})
-	c.step(t, "UpgradeAsTheNotesAdvise", func(t *testing.T) {
+	c.step(t, "UpgradeWithNewRelays", func(t *testing.T) {
 		pods := c.mountPods(t)
-		r.change(t, "upgrade", lab.Release, thisChart, "--reset-then-reuse-values", "--values", r.labValues)
+		r.change(t, "upgrade", lab.Release, thisChart, "--reset-then-reuse-values", "--values", r.labValues, "--set", "rollRelays=true")
 		r.wantRunning(t, lab.Image, "guard", "holder", "sentinel")
 		wantRelays(t, lab.Image, c.mountPods(t, pods...))
 		suite.Check(t, awaitWebhook(ctx))
 	})
 	c.addPooled(t)
 	c.goesOn(t)
-
-	// That release has no hook, so the documented command takes its place.
-	c.step(t, "RollbackUnderKindsThatItLacks", func(t *testing.T) {
-		pods := c.mountPods(t)
-		r.upgrade(t, "guard.replicas=0")
-		h := holdVolume(t)
-		suite.Must(cluster.Belay(ctx, "trash", "keep", "--held"))(t)
-		r.rollBack(t, old)
-		r.wantRunning(t, firstRelease.image())
-		wantRelays(t, firstRelease.image(), c.mountPods(t, pods...))
-		h.wantKept(t)
-	})
-	c.step(t, "UpgradeWithNewValues", func(t *testing.T) {
-		r.change(t, "upgrade", lab.Release, thisChart, "--values", r.labValues)
-		r.wantRunning(t, lab.Image, "guard", "holder", "sentinel")
-	})
 	suite.Step(t, "NothingIsLost", c.finish)
 }

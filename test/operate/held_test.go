@@ -138,7 +138,7 @@ func TestHeldVolumesOutliveTheTrash(t *testing.T) {
 	t.Run("WithoutTheHookTheDataIsLost", func(t *testing.T) {
 		r.reset(t, "guard.replicas=0")
 		h := holdVolume(t)
-		r.change(t, "upgrade", lab.Release, thisChart, "--reuse-values", "--set", "trash.enabled=false", "--no-hooks")
+		r.change(t, "upgrade", lab.Release, thisChart, "--reset-then-reuse-values", "--set", "trash.enabled=false", "--no-hooks")
 		suite.Check(t, lab.Await(t.Context(), "the volume to be reclaimed", func() error {
 			if _, err := os.Stat(h.file); !errors.Is(err, fs.ErrNotExist) {
 				return errors.Join(errors.New("its file is there"), err)

@@ -37,13 +37,12 @@ func runHelm(ctx context.Context, args ...string) (string, error) {
 	return cluster.Helm(ctx, append(args, "--namespace", lab.Namespace)...)
 }
 
-// change runs Helm, waits for the rollout, and returns what Helm printed. It works in a cleanup too.
-func (release) change(t *testing.T, args ...string) string {
+// change runs Helm and waits for the rollout. It works in a cleanup too.
+func (release) change(t *testing.T, args ...string) {
 	t.Helper()
 	ctx := context.WithoutCancel(t.Context())
-	out := suite.Must(runHelm(ctx, args...))(t)
+	suite.Must(runHelm(ctx, args...))(t)
 	suite.Check(t, cluster.AwaitRollout(ctx))
-	return out
 }
 
 func set(values []string) (flags []string) {
@@ -60,10 +59,10 @@ func (r release) reset(t *testing.T, values ...string) {
 	r.change(t, append([]string{"upgrade", "--install", lab.Release, thisChart, "--force-conflicts", "--values", r.labValues}, set(values)...)...)
 }
 
-// upgrade goes to this chart with --reuse-values, and returns its notes.
-func (r release) upgrade(t *testing.T, values ...string) string {
+// upgrade goes to this chart with --reset-then-reuse-values.
+func (r release) upgrade(t *testing.T, values ...string) {
 	t.Helper()
-	return r.change(t, append([]string{"upgrade", lab.Release, thisChart, "--reuse-values"}, set(values)...)...)
+	r.change(t, append([]string{"upgrade", lab.Release, thisChart, "--reset-then-reuse-values"}, set(values)...)...)
 }
 
 func (r release) rollBack(t *testing.T, revision int) {

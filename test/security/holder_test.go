@@ -59,17 +59,18 @@ func TestTheHoldersFolderHoldsNoOtherVolumes(t *testing.T) {
 }
 
 // With --reuse-values, Helm puts the old chart's values in place of this one's.
-func TestOlderValuesGetAHolderOnlyByAsking(t *testing.T) {
+func TestOlderValuesAreRefusedWithTheFlagToUse(t *testing.T) {
 	chart := t.TempDir()
 	suite.Check(t, os.CopyFS(chart, os.DirFS(thisChart)))
 	values := filepath.Join(chart, "values.yaml")
 	older := regexp.MustCompile(`(?m)^holder:\n(.+\n)+`).ReplaceAll(suite.Must(os.ReadFile(values))(t), nil)
 	suite.Check(t, os.WriteFile(values, older, 0o600))
 
-	if holderIn(renderChart(t, chart, "monitoring.alerts=true")) != nil {
-		t.Error("a privileged pod comes unasked")
+	for _, set := range []string{"monitoring.alerts=true", "holder.enabled=true"} {
+		if _, err := template(t, chart, set); err == nil || !strings.Contains(err.Error(), "--reset-then-reuse-values") {
+			t.Errorf("with %s, Helm says: %v", set, err)
+		}
 	}
-	wantHolderWith(t, renderChart(t, chart, "holder.enabled=true"), volume.DefaultWrapDir)
 }
 
 func TestAlertsOnMountsComeWithTheDriverOrTheHolder(t *testing.T) {

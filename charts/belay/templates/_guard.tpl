@@ -1,18 +1,11 @@
-{{/* The guard's settings, each with its default, which an older release's values may lack. */}}
-
-{{- define "belay.trash.enabled" -}}
-{{ if dig "enabled" true (.Values.trash | default dict) }}true{{ end }}
-{{- end }}
-
+{{/* YAML reads an unquoted off as false. */}}
 {{- define "belay.trash.retention" -}}
-{{ dig "retention" "7d" (.Values.trash | default dict) | default "off" }}
+{{ .Values.trash.retention | default "off" }}
 {{- end }}
 
 {{/* Takes the root and a rule's name, and gives deny, warn or off. */}}
 {{- define "belay.mode" -}}
-{{- $rule := index . 1 }}
-{{- $default := dig $rule "deny" (dict "forceDelete" "warn" "secondNode" "off" "emptyDir" "off") -}}
-{{ dig $rule $default ((index . 0).Values.admission | default dict) | default "off" }}
+{{ get (index . 0).Values.admission (index . 1) | default "off" }}
 {{- end }}
 
 {{/* CEL for an annotation's text. Takes `object` or `oldObject`, and the annotation's name after belay.dev/. */}}

@@ -4,24 +4,6 @@
 {{ .Values.image.repository }}:{{ .Values.image.tag }}
 {{- end }}
 
-{{/* These three give "true" or nothing. `helm upgrade --reuse-values` may bring values that lack any of the keys. */}}
-{{- define "belay.driver.enabled" -}}
-{{ if dig "enabled" true (.Values.driver | default dict) }}true{{ end }}
-{{- end }}
-
-{{- define "belay.guard.enabled" -}}
-{{ if (.Values.guard | default dict).enabled }}true{{ end }}
-{{- end }}
-
-{{- define "belay.holder.enabled" -}}
-{{ if (.Values.holder | default dict).enabled }}true{{ end }}
-{{- end }}
-
-{{/* The folder on each node in which wrapped plugins meet the holder. */}}
-{{- define "belay.holder.stateDir" -}}
-{{ dig "stateDir" "/var/lib/belay/wrap" (.Values.holder | default dict) }}
-{{- end }}
-
 {{/* Takes the component's name. */}}
 {{- define "belay.labels" -}}
 {app.kubernetes.io/name: belay, app.kubernetes.io/component: {{ . }}}

@@ -1,8 +1,8 @@
-{{/* The guard's watch on nodes and attachments. Each takes the root, whose values may be an older release's. */}}
+{{/* The guard's watch on nodes and attachments. Each takes the root. */}}
 
 {{- define "belay.nodes.args" -}}
-{{- $dead := .Values.deadNodes | default dict }}
-{{- $stuck := .Values.stuckAttachments | default dict }}
+{{- $dead := .Values.deadNodes }}
+{{- $stuck := .Values.stuckAttachments }}
 {{- if and $dead.fenceCommand $dead.fenceURL }}
 {{- fail "deadNodes.fenceCommand and deadNodes.fenceURL are both set: choose one fence agent" }}
 {{- end }}
@@ -28,13 +28,13 @@
 {{- end }}
 
 {{- define "belay.nodes.volumeMounts" -}}
-{{- if (.Values.deadNodes | default dict).fenceSecret }}
+{{- if .Values.deadNodes.fenceSecret }}
 - {name: fence, mountPath: /etc/belay/fence, readOnly: true}
 {{- end }}
 {{- end }}
 
 {{- define "belay.nodes.volumes" -}}
-{{- with (.Values.deadNodes | default dict).fenceSecret }}
+{{- with .Values.deadNodes.fenceSecret }}
 # Optional, so that a missing Secret does not stop the trash. The mode lets it hold the agent's script.
 - name: fence
   secret: {secretName: {{ quote . }}, optional: true, defaultMode: 0555}

@@ -1,4 +1,4 @@
-{{- if include "belay.driver.enabled" . }}
+{{- if .Values.driver.enabled }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

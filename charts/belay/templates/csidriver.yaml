@@ -1,4 +1,4 @@
-{{- if include "belay.driver.enabled" . }}
+{{- if .Values.driver.enabled }}
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:

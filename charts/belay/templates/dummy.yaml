@@ -1,4 +1,4 @@
-{{- if include "belay.driver.enabled" . }}
+{{- if .Values.driver.enabled }}
 {{- if and .Values.dummy.storageClass (not .Values.dummy.profile) }}
 {{- fail "the class belay-dummy needs the profile dummy: set dummy.profile=true, or dummy.storageClass=false" }}
 {{- end }}

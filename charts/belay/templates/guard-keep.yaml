@@ -6,7 +6,7 @@ rendered then: every revision without the trash must carry one.
 {{- $name := "belay-uninstall" }}
 {{- $account := "belay-guard" }}
 {{- $hooks := "pre-delete" }}
-{{- if not (and (include "belay.guard.enabled" .) (include "belay.trash.enabled" .)) }}
+{{- if not (and .Values.guard.enabled .Values.trash.enabled) }}
 {{- $name = "belay-keep-held" }}
 {{- $account = $name }}
 {{- $hooks = "pre-rollback" }}
@@ -68,9 +68,8 @@ subjects:
 {{- end }}
 ---
 {{- end }}
-{{- /* An older release's values have nothing on the guard. */}}
-{{- $pod := .Values.guard | default .Values.controller }}
-{{- if and (include "belay.driver.enabled" .) (not (include "belay.guard.enabled" .)) }}
+{{- $pod := .Values.guard }}
+{{- if and .Values.driver.enabled (not .Values.guard.enabled) }}
 {{- $pod = .Values.controller }}
 {{- end }}
 apiVersion: batch/v1

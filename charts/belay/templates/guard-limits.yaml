@@ -1,4 +1,4 @@
-{{- if include "belay.guard.enabled" . }}
+{{- if .Values.guard.enabled }}
 # RBAC cannot say which objects or fields. Without these, the guard's account could have the controller start any pod,
 # send every request of the cluster to a webhook of its choice, relabel nodes, and delete running pods.
 {{- $account := printf "system:serviceaccount:%s:belay-guard" .Release.Namespace }}

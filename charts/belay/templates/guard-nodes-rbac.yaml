@@ -1,4 +1,4 @@
-{{- if include "belay.guard.enabled" . }}
+{{- if .Values.guard.enabled }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

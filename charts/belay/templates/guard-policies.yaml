@@ -1,5 +1,5 @@
-{{- if include "belay.guard.enabled" . }}
-{{- if include "belay.trash.enabled" . }}
+{{- if .Values.guard.enabled }}
+{{- if .Values.trash.enabled }}
 # Nothing reclaims a volume before it is Released, so refusing that step holds the data with no process running.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -127,7 +127,7 @@ spec:
   validations:
     # The webhook refuses to delete its namespace. One that got past that must not hang, so the trash takes over.
     - expression: >-
-        {{- if include "belay.trash.enabled" . }}
+        {{- if .Values.trash.enabled }}
         has(namespaceObject.metadata.deletionTimestamp) ||
         {{- end }}
         {{ include "belay.cel.waives" (list "oldObject" "protected") }}

@@ -1,4 +1,4 @@
-{{- if include "belay.guard.enabled" . }}
+{{- if .Values.guard.enabled }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,4 +1,4 @@
-{{- if include "belay.guard.enabled" . }}
+{{- if .Values.guard.enabled }}
 # The rules that need a look-up. Each path is /RULE/MODE, and the conditions spare most requests the call.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -136,7 +136,7 @@ webhooks:
         expression: >-
           object.spec == oldObject.spec && object.metadata.?annotations == oldObject.metadata.?annotations &&
           object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?finalizers == oldObject.metadata.?finalizers
-  {{- if include "belay.holder.enabled" . }}
+  {{- if .Values.holder.enabled }}
 
   # The label belay.dev/wrap, on a node plugin's DaemonSet or on its pods.
   - name: wrap.guard.belay.dev

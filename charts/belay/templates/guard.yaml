@@ -1,4 +1,4 @@
-{{- if include "belay.guard.enabled" . }}
+{{- if .Values.guard.enabled }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -6,17 +6,11 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{ include "belay.labels" "guard" }}
 spec:
-  replicas: {{ dig "replicas" 1 .Values.guard }}
+  replicas: {{ .Values.guard.replicas }}
   selector:
     matchLabels: {{ include "belay.labels" "guard" }}
   template:
     {{- include "belay.pod" (list . "guard") | nindent 4 }}
-      {{- if not (hasKey .Values.guard "tolerations") }}
-      # An older release's values have none.
-      tolerations:
-        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
-        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
-      {{- end }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -37,13 +31,13 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --http=:9808
             - --webhook=:9443
-            - --trash={{ include "belay.trash.enabled" . | default "false" }}
+            - --trash={{ .Values.trash.enabled }}
             - --retention={{ include "belay.trash.retention" . }}
             - --keep-protected={{ eq (include "belay.mode" (list . "protected")) "deny" }}
-            {{- if include "belay.holder.enabled" . }}
+            {{- if .Values.holder.enabled }}
             - --wrap-image={{ include "belay.image" . }}
             - --wrap-pull-policy={{ .Values.image.pullPolicy }}
-            - {{ print "--wrap-state-dir=" (include "belay.holder.stateDir" .) | quote }}
+            - {{ print "--wrap-state-dir=" (.Values.holder.stateDir) | quote }}
             {{- range .Values.imagePullSecrets }}
             - --wrap-pull-secret={{ .name }}
             {{- end }}

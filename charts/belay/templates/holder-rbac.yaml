@@ -1,4 +1,4 @@
-{{- if include "belay.holder.enabled" . }}
+{{- if .Values.holder.enabled }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

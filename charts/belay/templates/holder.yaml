@@ -1,12 +1,5 @@
-{{- if include "belay.holder.enabled" . }}
-{{- /* With --reuse-values from a release that had no holder, only what is set by hand is there. */}}
-{{- $defaults := dict "maxUnavailable" 1 "priorityClassName" "system-node-critical" "tolerations" (list (dict "operator" "Exists")) "nodeSelector" (dict "kubernetes.io/os" "linux") }}
-{{- range $key, $value := $defaults }}
-{{- if not (hasKey $.Values.holder $key) }}
-{{- $_ := set $.Values.holder $key $value }}
-{{- end }}
-{{- end }}
-{{- $dir := include "belay.holder.stateDir" . }}
+{{- if .Values.holder.enabled }}
+{{- $dir := .Values.holder.stateDir }}
 {{- $own := printf "%s/" $dir }}
 {{- $kubelet := printf "%s/" .Values.kubeletDir }}
 {{- /* Every wrapped plugin gets this folder, and its copies of the mounts in it would keep those alive. */}}

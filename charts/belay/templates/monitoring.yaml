@@ -1,5 +1,4 @@
-{{- /* With --reuse-values from an older release, only what is set by hand is there. */}}
-{{- $monitoring := .Values.monitoring | default dict }}
+{{- $monitoring := .Values.monitoring }}
 {{- $labels := merge (include "belay.labels" "monitoring" | fromYaml) ($monitoring.labels | default dict) }}
 {{- if $monitoring.podMonitor }}
 ---
@@ -25,9 +24,9 @@ spec:
 {{- end }}
 
 {{- if $monitoring.alerts }}
-{{- $driver := include "belay.driver.enabled" . }}
-{{- $holder := include "belay.holder.enabled" . }}
-{{- $installed := dict "belay" true "belay-driver" $driver "belay-holder" $holder "belay-mounts" (or $driver $holder) "belay-guard" (include "belay.guard.enabled" .) "belay-sentinel" (.Values.sentinel | default dict).enabled }}
+{{- $driver := .Values.driver.enabled }}
+{{- $holder := .Values.holder.enabled }}
+{{- $installed := dict "belay" true "belay-driver" $driver "belay-holder" $holder "belay-mounts" (or $driver $holder) "belay-guard" .Values.guard.enabled "belay-sentinel" .Values.sentinel.enabled }}
 {{- $disabled := $monitoring.disabledAlerts | default list }}
 {{- $unknown := $disabled }}
 {{- $groups := list }}

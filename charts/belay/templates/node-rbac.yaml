@@ -1,4 +1,4 @@
-{{- if include "belay.driver.enabled" . }}
+{{- if .Values.driver.enabled }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,4 +1,4 @@
-{{- if include "belay.driver.enabled" . }}
+{{- if .Values.driver.enabled }}
 {{- $kubelet := printf "%s/" .Values.kubeletDir }}
 {{- $state := printf "%s/" .Values.stateDir }}
 {{- /* One mount inside the other would travel back to the node at each start of the plugin. */}}

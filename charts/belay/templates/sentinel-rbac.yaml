@@ -1,4 +1,4 @@
-{{- if (.Values.sentinel | default dict).enabled }}
+{{- if .Values.sentinel.enabled }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

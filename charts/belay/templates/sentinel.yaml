@@ -1,11 +1,4 @@
-{{- if (.Values.sentinel | default dict).enabled }}
-{{- /* With --reuse-values from a release that had no sentinel, only what is set by hand is there. */}}
-{{- $defaults := dict "runtimeSocket" "/run/containerd/containerd.sock" "tolerations" (list (dict "operator" "Exists")) "nodeSelector" (dict "kubernetes.io/os" "linux") }}
-{{- range $key, $value := $defaults }}
-{{- if not (hasKey $.Values.sentinel $key) }}
-{{- $_ := set $.Values.sentinel $key $value }}
-{{- end }}
-{{- end }}
+{{- if .Values.sentinel.enabled }}
 {{- $socket := .Values.sentinel.runtimeSocket | default "" | trimPrefix "unix://" }}
 apiVersion: apps/v1
 kind: DaemonSet

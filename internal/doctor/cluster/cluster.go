@@ -37,7 +37,7 @@ const (
 	CheckServer doctor.Check = "api-server"
 
 	// reinstall puts back whatever of the chart is missing or changed.
-	reinstall = "Run `helm upgrade --reuse-values` on Belay's release, which puts it back."
+	reinstall = "Run `helm upgrade --reset-then-reuse-values` on Belay's release, which puts it back."
 )
 
 // Cluster says how to check one. The clients must have a timeout.

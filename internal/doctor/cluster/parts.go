@@ -272,7 +272,7 @@ func (e *exam) versions(context.Context) (found doctor.Findings) {
 	}
 	switch {
 	case len(images) > 1:
-		found.Add(doctor.Warning, "Belay's pods have different images: "+spread(images)+".", "Let the rollout finish. If one was changed by hand, run `helm upgrade --reuse-values`.")
+		found.Add(doctor.Warning, "Belay's pods have different images: "+spread(images)+".", "Let the rollout finish. If one was changed by hand, run `helm upgrade --reset-then-reuse-values`.")
 	case len(builds) > 1:
 		found.Add(doctor.Warning, "Belay's pods have different builds under one tag: "+spread(builds)+".", "Give the chart's image.tag a version or a digest.")
 	case len(builds) == 1 && builds[e.Version] == nil:
