@@ -11,7 +11,7 @@ notRun:
   belay wrap -n kube-system daemonset/csi-s3: it needs that driver; internal/wrap/live runs it on a simulated one
   belay unwrap -n kube-system daemonset/csi-s3: likewise
   echo '+cpu: it changes the machine's root cgroup
-  helm upgrade belay charts/belay --namespace belay-system --reuse-values: it needs the Prometheus Operator; test/operate runs it with stand-ins
+  helm upgrade belay charts/belay --namespace belay-system --reset-then-reuse-values: it needs the Prometheus Operator; test/operate runs it with stand-ins
 
 foreignFlags:
   helm: [--no-hooks, --post-renderer, --post-renderer-args, --reuse-values, --reset-then-reuse-values]
@@ -23,15 +23,20 @@ foreignFlags:
 
 pages:
   README.md:
-    start: rclone_remote; make lab-down
+    start: rclone_remote
     cues:
       - {at: cmd/belay demo, prints: Writes lost}
       - {at: go install, after: '"$GOBIN/belay" version'}
-      - {at: trash restore, after: bound default block-data}
       - {at: make image, before: without_belay}
       - {at: belay mount, after: serving /mnt/s3; echo kept >/mnt/s3/file}
       - {at: belay status, prints: /mnt/s3}
       - {at: belay unmount, after: grep -q kept /mnt/remote/file}
+
+  docs/getting-started.md:
+    start: make lab-down
+    cues:
+      - {at: cat /tmp/store/notes, prints: after}
+      - {at: trash restore, after: bound default block-data}
 
   docs/wrap-command.md:
     start: |

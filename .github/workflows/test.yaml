@@ -1,0 +1,16 @@
+name: test
+on:
+  push: {branches: [main]}
+  pull_request:
+permissions: {contents: read}
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with: {go-version-file: go.mod}
+      - uses: mamba-org/setup-micromamba@v2
+        with: {init-shell: none}
+      - run: sudo env "PATH=$PATH" .ci/run
