@@ -14,7 +14,7 @@ FUZZTIME ?= 100000x
 IMAGE ?= belay:lab
 DAEMONS ?= rclone sshfs
 
-.PHONY: build dist image lab-images lab lab-down test lint race soak soak-mounts soak-clusters soak-drills soak-kernel soak-install drill-table daemon-table bench fuzz setup packages current-daemons help
+.PHONY: build dist image lab-images lab lab-down test unit lint race soak soak-mounts soak-clusters soak-drills soak-kernel soak-install drill-table daemon-table bench fuzz setup packages current-daemons help
 # Each step needs the whole machine, or the packages of the step before.
 .NOTPARALLEL:
 
@@ -44,14 +44,17 @@ test: setup lint ## lint, vet and run every test
 	CGO_ENABLED=0 go test -count=1 -tags crashpoints -run ACrashAtEachStep ./internal/pool
 	hack/test.sh
 
+unit: ## run the tests that need no root and install nothing
+	CGO_ENABLED=0 RAPID_SEED=1 go test ./api/... ./cmd/... ./internal/...
+
 lint: $(GOLANGCI_LINT) ## run golangci-lint, without and with the tests' build tags
 	CGO_ENABLED=0 GOGC=$${GOGC:-250} $(GOLANGCI_LINT) run --allow-serial-runners ./...
 	CGO_ENABLED=0 $(GOLANGCI_LINT) run --allow-serial-runners --build-tags crashpoints,nodriver $(TAGGED)
 
 soak: race soak-mounts soak-clusters soak-drills soak-kernel soak-install ## the race detector and every soak-* below
 
-race: packages ## run the tests that link Kubernetes with the race detector too
-	CI=true hack/test.sh ./api/... ./internal/... ./test/nodeplugin ./test/storm
+race: packages ## run with the race detector what make test runs without
+	CI=true hack/test.sh ./api/... ./internal/... ./test/nodeplugin ./test/wrapper ./test/guarantees ./test/storm
 
 # CI=true turns a skip into a failure: a soak that skipped a daemon proves nothing.
 soak-mounts: packages current-daemons ## kill each daemon 1,000 times under load (needs root)

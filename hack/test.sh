@@ -2,8 +2,8 @@
 # Runs the tests, and then says which were skipped and why.
 #
 # The race detector is in the packages that link no Kubernetes, and in the belay that the tests of
-# kept mounts start. Compiling Kubernetes for it takes minutes, so the rest have it only when
-# arguments name them: those go to `go test -race`.
+# a mount's lifecycle start. Compiling Kubernetes for it takes minutes, and it triples the work of the
+# guarantees and the storms. So the rest have it only when arguments name them: those go to `go test -race`.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -45,7 +45,10 @@ else
 	race $(echo "$units" | awk '!/k8s.io/ { print $1 }') || status=$?
 	run $(echo "$units" | awk '/k8s.io/ { print $1 }') || status=$?
 	wait "$labs" || status=$?
-	run -p 3 $(go list ./test/... | grep -Ev '/test/(drills|volumes|guard|cluster|predict|wrapped)$') || status=$?
+	(BELAY_RACE=0 && run -p 2 ./test/guarantees ./test/storm) &
+	long=$!
+	run -p 2 $(go list ./test/... | grep -Ev '/test/(drills|volumes|guard|cluster|predict|wrapped|guarantees|storm)$') || status=$?
+	wait "$long" || status=$?
 fi
 
 if [ -s "$BELAY_SKIP_LOG" ]; then
@@ -55,10 +58,10 @@ if [ -s "$BELAY_SKIP_LOG" ]; then
 			at = index($0, ": ")
 			reason = substr($0, at + 2)
 			name = substr($0, 1, at - 1)
-			sub("/.*", "", name)
+			sub("/.*", "(part)", name)
 			if (!seen[reason, name]++) names[reason] = names[reason] " " name
 		}
-		END { for (reason in names) printf "\nSKIPPED (%s):\n%s\n", reason, substr(names[reason], 2) }
+		END { for (reason in names) printf "\nNOT RUN (%s):\n%s\n", reason, substr(names[reason], 2) }
 	' "$BELAY_SKIP_LOG" | fold -s -w 100
 	if [ "$(id -u)" != 0 ]; then
 		printf '\nThe tests that mount need root: sudo env "PATH=$PATH" make test\n'

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-storage/belay/internal/drill/oracle"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
@@ -26,15 +27,9 @@ func wantHeld(t *testing.T, got outcome) {
 	}
 }
 
-func soakOnly(t *testing.T) {
-	if !suite.Soak() {
-		t.Skip("needs BELAY_SOAK=1")
-	}
-}
-
 func TestFiveHundredClaims(t *testing.T) {
 	suite.BeginAlone(t)
-	soakOnly(t)
+	harness.SoakOnly(t)
 	wantHeld(t, guarded().run(t, "claim-churn", "n1", lab.BlockClass, "--count", "500", "--size", "16Mi", "--patience", "10m"))
 }
 
@@ -48,7 +43,7 @@ func TestPodChurnNeverDetachesAMountedVolume(t *testing.T) {
 	verdict := make(chan error, 1)
 	go func() { verdict <- watchMounts(watching, class, nodes) }()
 	count := "24"
-	if suite.Soak() {
+	if harness.Soak() {
 		count = "400"
 	}
 	wantHeld(t, guarded().run(t, "pod-churn", nodes[0].Name+",n1", class, "--count", count))
@@ -108,7 +103,7 @@ func watchMounts(ctx context.Context, class string, nodes []lab.Node) error {
 // and the guard, and mounts the volumes each time that they move. BELAY_RANDOM sets another length.
 func TestAnHourOfRandomFaults(t *testing.T) {
 	ctx := suite.BeginAlone(t)
-	soakOnly(t)
+	harness.SoakOnly(t)
 	g := guarded()
 	mix := func(length string) {
 		t.Run(length, func(t *testing.T) {

@@ -22,6 +22,7 @@ import (
 	"github.com/belay-storage/belay/internal/drill/oracle"
 	"github.com/belay-storage/belay/internal/drill/scene"
 	"github.com/belay-storage/belay/test/faulty"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
@@ -31,7 +32,7 @@ var cluster *lab.Cluster
 func TestMain(m *testing.M) {
 	quick := []lab.Option{lab.Impatient(), lab.WithStatusEvery(2 * time.Second)}
 	nodes, plainNodes := 3, 2
-	if suite.Soak() {
+	if harness.Soak() {
 		nodes, plainNodes = 4, 4
 	}
 	suite.Main(m, &cluster, append(quick, lab.WithNodes(nodes), lab.WithDaemons(),

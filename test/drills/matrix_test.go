@@ -11,6 +11,7 @@ import (
 	"github.com/belay-storage/belay/internal/drill"
 	"github.com/belay-storage/belay/internal/drill/oracle"
 	"github.com/belay-storage/belay/test/faulty"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
@@ -114,7 +115,7 @@ func (g *ground) turn(t *testing.T, d drill.Drill) (nodes string) {
 func (g *ground) run(t *testing.T, name, nodes, class string, flags ...string) outcome {
 	t.Helper()
 	count := "16"
-	if suite.Soak() {
+	if harness.Soak() {
 		count = "40"
 	}
 	return g.one(t, g.drill(t, append([]string{"run", name, "--storage-class", class, "--nodes", nodes, "--count", count, "--seed", "1", "--yes"}, flags...)...))
@@ -150,10 +151,13 @@ func TestMatrix(t *testing.T) {
 			t.Fatalf("%s is not in the matrix", d.Name)
 		}
 		for _, column := range append(kinds(), shared, guardedShared) {
-			if !suite.Soak() && !slices.Contains(want.quick, column) || column == guardedShared && !want.guard {
+			if column == guardedShared && !want.guard {
 				continue
 			}
 			t.Run(d.Name+"/"+string(column), func(t *testing.T) {
+				if !slices.Contains(want.quick, column) {
+					harness.SoakOnly(t)
+				}
 				t.Parallel()
 				g, flags := guarded(), []string(nil)
 				if column == shared {
@@ -215,11 +219,11 @@ func counterexamples() []counterexample {
 func TestDrillsFailWhenTheyShould(t *testing.T) {
 	suite.Begin(t)
 	for _, c := range counterexamples() {
-		if !suite.Soak() && !c.quick {
-			continue
-		}
 		d := suite.Must(drill.Select(c.drill))(t)[0]
 		t.Run(c.drill+"/"+string(c.flaw)+c.recovery, func(t *testing.T) {
+			if !c.quick {
+				harness.SoakOnly(t)
+			}
 			t.Parallel()
 			g := plain()
 			if c.recovery != "" {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/drill/oracle"
 	"github.com/belay-storage/belay/internal/drill/scene"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
@@ -91,7 +92,7 @@ func TestAVolumeWithSomebodysFilesIsKept(t *testing.T) {
 
 func TestAFaultThatDoesNothingHasNotHeld(t *testing.T) {
 	suite.Begin(t)
-	soakOnly(t)
+	harness.SoakOnly(t)
 	g := plain()
 	if got := g.run(t, "missing-mount", g.victim(t).Name+",n1", lab.SharedClass, "--power", "true", "--patience", "45s"); got.Verdict != oracle.Error {
 		t.Errorf("got %+v", got)
@@ -124,10 +125,10 @@ func (c *command) pids(t *testing.T) (drill, watchdog int) {
 func TestEveryFaultIsUndone(t *testing.T) {
 	suite.Begin(t)
 	for _, end := range []string{"Crash", "CtrlC", "CrashWithItsWatchdog"} {
-		if end != "Crash" && !suite.Soak() {
-			continue
-		}
 		t.Run(end, func(t *testing.T) {
+			if end != "Crash" {
+				harness.SoakOnly(t)
+			}
 			ctx, g := suite.Begin(t), plain()
 			node := g.victim(t)
 			c := g.drill(t, "run", "node-shutdown", "--storage-class", lab.SharedClass, "--nodes", node.Name+",n1", "--yes")
@@ -178,7 +179,7 @@ func TestEveryFaultIsUndone(t *testing.T) {
 
 func TestKubeletComesBackIfThePrivilegedPodDies(t *testing.T) {
 	ctx, g := suite.Begin(t), plain()
-	soakOnly(t)
+	harness.SoakOnly(t)
 	node := g.victim(t)
 	c := g.drill(t, "run", "kubelet-restart", "--storage-class", lab.SharedClass, "--nodes", node.Name+",n1", "--yes")
 	suite.Check(t, c.Start())

@@ -19,6 +19,7 @@ import (
 	"github.com/belay-storage/belay/internal/guard/admission"
 	"github.com/belay-storage/belay/internal/guard/trash"
 	"github.com/belay-storage/belay/internal/hazard"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
@@ -239,9 +240,7 @@ func TestAGuardThatIsMistakenDestroysNothing(t *testing.T) {
 // Two replicas take up a new certificate while every request is judged.
 func TestReplicasRenewTheirCertificateWithoutAGap(t *testing.T) {
 	ctx := suite.BeginAlone(t)
-	if !suite.Soak() {
-		t.Skip("BELAY_SOAK=1 runs it")
-	}
+	harness.SoakOnly(t)
 	t.Cleanup(func() { scaleGuard(t, 1) })
 	scaleGuard(t, 2)
 	secrets := cluster.Client.CoreV1().Secrets(lab.Namespace)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/fence"
 	"github.com/belay-storage/belay/internal/sentinel"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
@@ -59,7 +60,7 @@ func TestSentinelHealsADaemonCrash(t *testing.T) {
 	node := cluster.N1
 	suite.Use(t, node)
 	for _, recovery := range []string{"none", "remount"} {
-		if recovery == "remount" && !suite.Soak() {
+		if recovery == "remount" && !harness.Soak() {
 			break
 		}
 		suite.Step(t, recovery, func(t *testing.T) {
@@ -93,9 +94,7 @@ func TestSentinelHealsADaemonCrash(t *testing.T) {
 // A kept mount counts as hung only after its profile's giveUp, which makes this slow.
 func TestSentinelFindsAKeptMountWhoseDaemonHangs(t *testing.T) {
 	ctx := suite.Begin(t)
-	if !suite.Soak() {
-		t.Skip("needs BELAY_SOAK=1")
-	}
+	harness.SoakOnly(t)
 	node := cluster.N1
 	suite.Use(t, node)
 	tenant := suite.NewTenant(t, "hang")

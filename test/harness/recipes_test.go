@@ -1,7 +1,6 @@
 package harness_test
 
 import (
-	"os"
 	"testing"
 
 	"github.com/belay-storage/belay/test/harness"
@@ -14,7 +13,7 @@ func TestStoresKeepWhatAPlainMountWrote(t *testing.T) {
 		harness.NTFS(), harness.NTFSImage(), harness.ExFAT(), harness.SSHFSAsking(),
 		harness.GocryptfsAsking(harness.ByPipe), harness.GocryptfsAsking(harness.ByStdin), harness.GocryptfsAsking(harness.ByTerminal),
 	}
-	if os.Getenv("BELAY_SOAK") != "" {
+	if harness.Soak() {
 		daemons = append(daemons, harness.CurrentRclone(), harness.CurrentRcloneCached("--vfs-write-back", "0"), harness.SeaweedFS())
 	}
 	if daemon, given := harness.GivenS3Daemon(); given {

@@ -44,6 +44,22 @@ func Skip(tb testing.TB, reason string) {
 	if os.Getenv("CI") == "true" {
 		tb.Fatalf("%s, and CI=true allows no skip", reason)
 	}
+	noteAndSkip(tb, reason)
+}
+
+// Soak says whether BELAY_SOAK=1 asks for the long forms of the tests.
+func Soak() bool { return os.Getenv("BELAY_SOAK") == "1" }
+
+// SoakOnly skips a test outside the soak, and notes it in $BELAY_SKIP_LOG.
+func SoakOnly(tb testing.TB) {
+	tb.Helper()
+	if !Soak() {
+		noteAndSkip(tb, "left to make soak")
+	}
+}
+
+func noteAndSkip(tb testing.TB, reason string) {
+	tb.Helper()
 	if path := os.Getenv("BELAY_SKIP_LOG"); path != "" {
 		Check(tb, appendLine(path, fmt.Sprintf("%s: %s", tb.Name(), reason)))
 	}

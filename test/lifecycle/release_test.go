@@ -26,9 +26,7 @@ func buildOfTheLastRelease(t *testing.T) string {
 }
 
 func TestMountOfTheLastReleaseIsUpgradedUnderLoad(t *testing.T) {
-	if os.Getenv("BELAY_SOAK") == "" {
-		t.Skip("only the soak builds the last release")
-	}
+	harness.SoakOnly(t)
 	old := buildOfTheLastRelease(t)
 	t.Run("a command line with the real path cannot go back", func(t *testing.T) {
 		m := newBareMount(t, harness.NewStore(t, harness.Bindfs(), nil))

@@ -128,9 +128,7 @@ func (c cues) script(t *testing.T, p page) (text string, count int) {
 }
 
 func TestEachCommandRuns(t *testing.T) {
-	if !suite.Soak() {
-		t.Skip("runs only with BELAY_SOAK=1")
-	}
+	harness.SoakOnly(t)
 	if lack := lab.Missing(); lack != "" {
 		harness.Skip(t, "needs "+lack)
 	}

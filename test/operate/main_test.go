@@ -8,10 +8,10 @@
 package operate_test
 
 import (
-	"fmt"
 	"testing"
 	"time"
 
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
@@ -20,11 +20,9 @@ import (
 var cluster *lab.Cluster
 
 func TestMain(m *testing.M) {
-	if !suite.Soak() {
-		fmt.Println("test/operate runs only with BELAY_SOAK=1")
-		return
+	if harness.Soak() {
+		firstRelease.buildFor("TestUpgradeFromTheFirstRelease")
+		lastRelease.buildFor("TestUpgradeFromTheLastReleaseAndBack")
 	}
-	firstRelease.buildFor("TestUpgradeFromTheFirstReleaseAndBack")
-	lastRelease.buildFor("TestUpgradeFromTheLastReleaseAndBack")
-	suite.Main(m, &cluster, lab.WithDaemons(), lab.Impatient(), lab.WithStatusEvery(time.Second))
+	suite.SoakMain(m, &cluster, lab.WithDaemons(), lab.Impatient(), lab.WithStatusEvery(time.Second))
 }

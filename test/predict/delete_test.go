@@ -15,6 +15,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/check/whatif"
 	"github.com/belay-storage/belay/internal/hazard"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
@@ -165,7 +166,7 @@ spec:
 
 		delete(volumes, "owned")
 		// The garbage collector learns of a new kind within 30 s.
-		if !suite.Soak() {
+		if !harness.Soak() {
 			wantVerdicts(s.t, verdicts{"shared": lost}, s.predict("delete=crd/databases."+group, ""))
 			return
 		}

@@ -7,12 +7,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-storage/belay/internal/hazard"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
 
 func TestImportOfClaimsWithoutTheirVolumes(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	suite.Begin(t)
 	source := newScene(t, guarded, "halves")
 	destination := source.twin()
@@ -37,7 +38,7 @@ func TestImportOfClaimsWithoutTheirVolumes(t *testing.T) {
 }
 
 func TestImportOfClaimsWhoseOwnerIsLeftBehind(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	inBoth(t, "orphans", func(s scene) {
 		// The finalizer has the claim bind before it goes, as the prediction assumes.
 		const owned = "finalizers: [example.com/bind-first], ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: app, uid: 5d1c0f0e-0000-4000-8000-000000000001}], "
@@ -58,7 +59,7 @@ func TestImportOfClaimsWhoseOwnerIsLeftBehind(t *testing.T) {
 }
 
 func TestImportThatWaivesTheGuardsRefusal(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	suite.Begin(t)
 	source := newScene(t, guarded.Peer, "allowed")
 	destination := source.twin()

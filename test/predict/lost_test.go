@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-storage/belay/internal/check/whatif"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
@@ -159,7 +160,7 @@ func (c crowd) fence(names ...string) {
 }
 
 func TestNodeDownUnderEachKindOfPod(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	aloneInBoth(t, "down", func(s scene) {
 		c, held := newCrowd(s), s.either(fenced, stranded)
 		predicted := c.predict("node-down=n2")
@@ -176,7 +177,7 @@ func TestNodeDownUnderEachKindOfPod(t *testing.T) {
 
 // The guarded cluster's node runs on, and the other's is off.
 func TestDeleteNode(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	aloneInBoth(t, "retired", func(s scene) {
 		c := newCrowd(s)
 		predicted := c.predict("delete=node/n2")
@@ -213,7 +214,7 @@ func (s scene) awaitTurns(d data, count int) (turns []string) {
 
 // A shared folder stands for the disk. It comes to no harm, and shows whether two nodes wrote at one time.
 func TestTwoWritersOnADiskWithNoAttachStep(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	aloneInBoth(t, "writers", func(s scene) {
 		t, ctx, n2 := s.t, s.t.Context(), s.c.N2
 		s.reviveN2()

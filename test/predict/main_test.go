@@ -26,6 +26,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/check/whatif"
 	"github.com/belay-storage/belay/internal/volume"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
@@ -36,17 +37,10 @@ var guarded *lab.Cluster
 func TestMain(m *testing.M) {
 	options := []lab.Option{lab.Impatient(), lab.WithFenceAgent(), lab.WithValues("sentinel.enabled=false", "holder.enabled=false", "deadNodes.fenceAfter=1s"),
 		lab.WithPeer(lab.Impatient(), lab.WithValues("sentinel.enabled=false", "holder.enabled=false", "guard.enabled=false"))}
-	if suite.Soak() {
+	if harness.Soak() {
 		options = append(options, lab.WithDaemons())
 	}
 	suite.Main(m, &guarded, options...)
-}
-
-func soakOnly(t *testing.T) {
-	t.Helper()
-	if !suite.Soak() {
-		t.Skip("needs BELAY_SOAK=1")
-	}
 }
 
 func must[T any](value T, err error) func(*testing.T) T { return suite.Must(value, err) }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/check/whatif"
 	"github.com/belay-storage/belay/internal/hazard"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
@@ -39,7 +40,7 @@ func rankedScene(t *testing.T) (scene, map[string]data, []whatif.Prediction) {
 
 // Each event of the ranking is caused in a scene of its own.
 func TestEveryRankedEvent(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	suite.Begin(t)
 	order := []string{
 		// Both destroy 14Mi, and an import also strands the volume that is Retain.

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-storage/belay/internal/hazard"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
@@ -26,7 +27,7 @@ hack/lab.sh load "$1" "$2"`
 }
 
 func TestDeleteClaimsThatAreRecycled(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	aloneInBoth(t, "recycle", func(s scene) {
 		t, ctx := s.t, s.t.Context()
 		s.apply(static("erased", sharedFolder, "Recycle") + onN2("unrecyclable", "Recycle") + onN2("undeletable", "Delete"))
@@ -55,7 +56,7 @@ func TestDeleteClaimsThatAreRecycled(t *testing.T) {
 }
 
 func TestDeleteClaimOfAFUSEVolume(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	ctx := suite.Begin(t)
 	suite.Use(t, guarded.N1)
 	s := newScene(t, guarded, "fuse")
@@ -86,7 +87,7 @@ func TestDeleteClaimOfAFUSEVolume(t *testing.T) {
 }
 
 func TestDeleteVolumeInTheTrash(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	suite.Begin(t)
 	s := newScene(t, guarded, "emptied")
 	s.apply(claim("expiring", lab.SharedClass, "") + claim("lasting", lab.SharedClass, "annotations: {belay.dev/trash: forever}"))
@@ -103,7 +104,7 @@ func TestDeleteVolumeInTheTrash(t *testing.T) {
 }
 
 func TestDeleteARetainedVolumeWithItsClaim(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	inBoth(t, "together", func(s scene) {
 		s.apply(static("data", sharedFolder, "Retain"))
 		volumes := s.fillAll("data")
@@ -114,7 +115,7 @@ func TestDeleteARetainedVolumeWithItsClaim(t *testing.T) {
 }
 
 func TestDeleteAVolumeThatWaitsForItsProvisioner(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	ctx := suite.BeginAlone(t)
 	s := newScene(t, guarded.Peer, "waiting")
 	s.apply(claim("data", lab.DirClass, ""))
@@ -130,7 +131,7 @@ func TestDeleteAVolumeThatWaitsForItsProvisioner(t *testing.T) {
 
 // The claims are predicted from templates in files, before the cluster has them.
 func TestDeleteClaimsOfTemplates(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	const (
 		unscheduled = `nodeSelector: {kubernetes.io/hostname: nowhere}, containers: [{name: app, image: "belay:lab"}]`
 		spec        = `{storageClassName: shared, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}`

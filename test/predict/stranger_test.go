@@ -9,13 +9,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-storage/belay/test/faulty"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
 
 // The faulty driver, with no flaw, stands for one of which Belay knows nothing. It takes over six minutes.
 func TestAnUnknownDriverUnusedVolumesAndTheLastNode(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	ctx := suite.BeginAlone(t)
 	s := newScene(t, guarded.Peer, "stranger")
 	n1, n2 := s.c.N1, s.c.N2

@@ -13,12 +13,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-storage/belay/internal/volume"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
 
 func TestDeleteTheTrashUnderAHeldVolume(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	suite.BeginAlone(t)
 	helm := func(t *testing.T, args ...string) string {
 		return must(guarded.Helm(context.WithoutCancel(t.Context()), append(args, "--namespace", lab.Namespace)...))(t)
@@ -74,7 +75,7 @@ func (s scene) awaitNoPod(component string) {
 }
 
 func TestDeleteTheDriversDaemonSet(t *testing.T) {
-	soakOnly(t)
+	harness.SoakOnly(t)
 	ctx := suite.BeginAlone(t)
 	s := newScene(t, guarded.Peer, "driverless")
 	s.apply(claim("mounted", lab.DirClass, "") + claim("idle", lab.DirClass, "") + claim("foreign", lab.SharedClass, ""))

@@ -123,7 +123,7 @@ func administration(t *testing.T) []request {
 }
 
 func TestANodesAccountsReachNoFurther(t *testing.T) {
-	ctx := begin(t)
+	ctx := suite.Begin(t)
 	aFence := request{"POST", leases, fmt.Sprintf(
 		`{"metadata":{"name":%q,"labels":{"belay.dev/fence":"true"}},"spec":{"holderIdentity":"n1"}}`, fence.LeaseName("n2"))}
 	for account, because := range map[string]string{lab.PluginName: byRBAC, lab.HolderName: byRBAC, sentinelAccount: "A sentinel may write only"} {
@@ -141,7 +141,7 @@ func TestANodesAccountsReachNoFurther(t *testing.T) {
 }
 
 func TestTheControllerKeepsToItsNamespace(t *testing.T) {
-	begin(t)
+	suite.Begin(t)
 	client, elsewhere := as(t, lab.ControllerName), core+"namespaces/kube-system/"
 	wantAllowed(t, client, create(own+"configmaps", "made"))
 	wantRefused(t, client, byRBAC,
@@ -151,7 +151,7 @@ func TestTheControllerKeepsToItsNamespace(t *testing.T) {
 }
 
 func TestTheGuardIsHeldToItsOwnWork(t *testing.T) {
-	ctx := begin(t)
+	ctx := suite.Begin(t)
 	guard := as(t, guardAccount)
 	wantRefused(t, guard, byRBAC, get(core+"secrets"), get(own+"secrets/any"), create(own+"pods", "made"), create(profiles, "made"))
 
@@ -201,7 +201,7 @@ func TestTheGuardIsHeldToItsOwnWork(t *testing.T) {
 }
 
 func TestATenantCannotAdministerBelay(t *testing.T) {
-	ctx := begin(t)
+	ctx := suite.Begin(t)
 	const user = "tenant"
 	tenant := suite.Own(t, suite.Must(cluster.NewTenantWithTrash(ctx, "tenant"))(t))
 	suite.Must(cluster.Client.RbacV1().RoleBindings(tenant.Namespace).Create(ctx, &rbacv1.RoleBinding{

@@ -26,7 +26,7 @@ func hasOption(mount *mountinfo.Info, option string) bool {
 }
 
 func TestADaemonHasOnlyItsOwn(t *testing.T) {
-	ctx := begin(t)
+	ctx := suite.Begin(t)
 	tenant := suite.NewTenant(t, "daemon")
 	source := suite.Must(tenant.NewS3(ctx))(t).Source()
 	unnamed := rand.Text()
@@ -110,7 +110,7 @@ func holdsDevice(t *testing.T, container lab.Container) bool {
 }
 
 func TestAPodGetsItsOwnVolumeAndNoRightWithIt(t *testing.T) {
-	ctx := begin(t)
+	ctx := suite.Begin(t)
 	tenant, small := suite.NewTenant(t, "kinds"), lab.Source{Size: "16Mi", Mode: corev1.ReadWriteOnce}
 	pods := []*corev1.Pod{lab.App{Name: "scratch", Node: cluster.N1, Ephemeral: new(small.ClaimSpec(lab.ScratchClass))}.Pod()}
 	for name, class := range map[string]string{"fuse": lab.DummyClass, "dir": lab.DirClass, "other-dir": lab.DirClass, "block": lab.BlockClass} {

@@ -5,8 +5,6 @@
 package security_test
 
 import (
-	"context"
-	"os"
 	"testing"
 	"time"
 
@@ -17,17 +15,5 @@ import (
 var cluster *lab.Cluster
 
 func TestMain(m *testing.M) {
-	if !suite.Soak() {
-		os.Exit(m.Run())
-	}
-	suite.Main(m, &cluster, lab.WithNodes(1), lab.WithDaemons(), lab.WithStatusEvery(time.Second))
-}
-
-// begin opens a test that needs the lab.
-func begin(t *testing.T) context.Context {
-	t.Helper()
-	if !suite.Soak() {
-		t.Skip("runs only with BELAY_SOAK=1")
-	}
-	return suite.Begin(t)
+	suite.SoakMain(m, &cluster, lab.WithNodes(1), lab.WithDaemons(), lab.WithStatusEvery(time.Second))
 }

@@ -18,7 +18,7 @@ import (
 // calmAndKills returns how long a daemon is left alone, and how often it is killed after that.
 func calmAndKills(t *testing.T) (time.Duration, int) {
 	t.Helper()
-	if soaking() {
+	if harness.Soak() {
 		return time.Minute, min(setting(t, "BELAY_KILLS", 100), 100)
 	}
 	return time.Second, min(setting(t, "BELAY_KILLS", 3), 100)
@@ -116,7 +116,7 @@ func TestStormOverFussyDaemons(t *testing.T) {
 
 func TestStormOverRealDaemonsThatLookAround(t *testing.T) {
 	daemons := []harness.Daemon{harness.NTFS(), harness.ExFAT(), harness.RcloneInBackground(), harness.FuseOverlayfs()}
-	if soaking() {
+	if harness.Soak() {
 		daemons = append(daemons, harness.NTFSImage(), harness.GocryptfsAsking(harness.ByTerminal), harness.SSHFSAsking())
 	}
 	served, err := harness.ServedDaemons()

@@ -28,7 +28,7 @@ func stamp(chunk []byte, number int) []byte {
 // The application never calls fsync, so only the relay's own can keep the journal from filling.
 func TestStormOverOneOpenFileLargerThanTheJournal(t *testing.T) {
 	chunks, total, flags := 96, 4, []string{"--journal-memory", "8MiB", "--journal-spill", "8MiB"}
-	if soaking() {
+	if harness.Soak() {
 		chunks, total, flags = 10<<10, min(fewKills(t), 100), []string{"--journal-spill", "1GiB"}
 	}
 	for _, daemon := range []harness.Daemon{harness.SSHFS(), harness.Bindfs()} {

@@ -18,7 +18,7 @@ func lateDaemons() []harness.Daemon {
 		daemons = append(daemons, lazyfs.Daemon(habit))
 	}
 	daemons = append(daemons, harness.FuseZip(), harness.Fuse2fs())
-	if soaking() {
+	if harness.Soak() {
 		daemons = append(daemons, harness.Cryfs(), harness.FuseOverlayfs(), harness.Archivemount(),
 			harness.CurrentRclone(), harness.CurrentRcloneCached(), harness.SeaweedFS())
 	}
@@ -146,7 +146,7 @@ func TestStormUnderRealPrograms(t *testing.T) {
 // The daemon is healthy throughout, so even one that a kill would damage must lose nothing.
 func TestStormOverRelayAndHolderCostsTheDaemonNothing(t *testing.T) {
 	daemons := []harness.Daemon{lazyfs.Daemon(lazyfs.AtExit), harness.FuseZip()}
-	if soaking() {
+	if harness.Soak() {
 		daemons = lateDaemons()
 	}
 	for _, daemon := range daemons {
@@ -161,7 +161,7 @@ func TestStormOverRelayAndHolderCostsTheDaemonNothing(t *testing.T) {
 
 func TestStormOverRelayAndHolderSparesASlowSave(t *testing.T) {
 	saveTime, total := 500*time.Millisecond, 2
-	if soaking() {
+	if harness.Soak() {
 		saveTime, total = 10*time.Second, min(fewKills(t), 10)
 	}
 	for _, role := range []harness.Role{harness.RoleRelay, harness.RoleHolder} {
@@ -177,7 +177,7 @@ func TestStormOverRelayAndHolderSparesASlowSave(t *testing.T) {
 // The programs ask nothing that the daemon cannot do, so a failure in a storm is Belay's.
 func TestProgramsPassOnAnUndisturbedPlainMount(t *testing.T) {
 	daemons := []harness.Daemon{lazyfs.Daemon(lazyfs.Lying)}
-	if soaking() {
+	if harness.Soak() {
 		daemons = lateDaemons()
 	}
 	for _, daemon := range daemons {

@@ -24,8 +24,6 @@ func TestMain(m *testing.M) {
 	os.Exit(harness.Isolate(harness.Config{Driver: true, Helpers: []harness.Helper{lazyfs.Helper(), fussyfs.Helper()}}, m.Run))
 }
 
-func soaking() bool { return os.Getenv("BELAY_SOAK") != "" }
-
 func setting(t *testing.T, name string, fallback int) int {
 	t.Helper()
 	n, err := harness.EnvInt(name, fallback)

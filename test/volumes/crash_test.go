@@ -11,6 +11,7 @@ import (
 	"github.com/belay-storage/belay/internal/node"
 	"github.com/belay-storage/belay/internal/pool"
 	"github.com/belay-storage/belay/internal/sidecar"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
@@ -64,7 +65,7 @@ func (c *crashes) pooledLife(t *testing.T, source lab.Source) {
 		one.writeOn(t, c.node)
 		one.audit(t)
 	})
-	if suite.Soak() {
+	if harness.Soak() {
 		c.during(t, "expand/ grow/device", func() {
 			resize(t, tenant, l.Volume, "400Mi")
 			awaitCapacity(t, tenant, l.Volume, l.Writer().Pod, "400Mi")
@@ -141,7 +142,7 @@ func TestCrashAtNamedSteps(t *testing.T) {
 			suite.Step(t, fmt.Sprint(name, i), func(t *testing.T) { live(t, c) })
 		}
 	}
-	if suite.Soak() {
+	if harness.Soak() {
 		lives("Block", func(t *testing.T, c *crashes) { c.pooledLife(t, xfs) })
 		lives("Dir", func(t *testing.T, c *crashes) { c.pooledLife(t, ofKind("dir")) })
 		lives("Scratch", func(t *testing.T, c *crashes) { c.scratchLife(t) })
@@ -152,7 +153,7 @@ func TestCrashAtNamedSteps(t *testing.T) {
 	}
 
 	for _, point := range slices.Concat(all().controller, all().plugin) {
-		if crashed, tried := reached[point]; !crashed && (tried || suite.Soak()) {
+		if crashed, tried := reached[point]; !crashed && (tried || harness.Soak()) {
 			t.Errorf("nothing crashed at %s", point)
 		}
 	}

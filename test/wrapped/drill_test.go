@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-storage/belay/internal/drill/oracle"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
 
@@ -46,9 +47,7 @@ func (u *user) provision(t *testing.T, class string) {
 }
 
 func TestDrillsPassOnAWrappedDriver(t *testing.T) {
-	if !suite.Soak() {
-		t.Skip("needs BELAY_SOAK=1")
-	}
+	harness.SoakOnly(t)
 	ctx := suite.Begin(t)
 	d := install(t, "drill", plainFolder)
 	d.wrap(t)

@@ -73,7 +73,7 @@ func (d *driver) killDaemons(t *testing.T) {
 func TestEachFaultIsAPauseOnceWrapped(t *testing.T) {
 	d := beginAny(t, "pause")
 	rounds := 2
-	if suite.Soak() {
+	if harness.Soak() {
 		rounds = 50
 	}
 	rounds = suite.Must(harness.EnvInt("BELAY_KILLS", rounds))(t)

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/lab"
 	"github.com/belay-storage/belay/test/lab/suite"
 )
@@ -34,7 +35,7 @@ func TestManyVolumesServeAgainAfterARestart(t *testing.T) {
 	ctx, count := t.Context(), 2
 	var d *driver
 	switch {
-	case !suite.Soak():
+	case !harness.Soak():
 		d = beginPlain(t, "many")
 	case os.Getenv("BELAY_WRAP_DRIVER") != "":
 		count, d = 50, beginAny(t, "many")

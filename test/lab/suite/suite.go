@@ -25,6 +25,8 @@ var (
 	// cluster is nil if this machine cannot run a lab.
 	cluster *lab.Cluster
 	turns   = map[lab.Node]*sync.RWMutex{}
+	// soakSuite says that the lab is there only in the soak.
+	soakSuite bool
 )
 
 // Main is the body of a TestMain. It stores the cluster in *into before the tests run.
@@ -49,6 +51,14 @@ func Main(m *testing.M, into **lab.Cluster, options ...lab.Option) {
 	}, options...))
 }
 
+// SoakMain is Main for a suite that has a lab only in the soak. Otherwise the tests that need one are skipped.
+func SoakMain(m *testing.M, into **lab.Cluster, options ...lab.Option) {
+	if soakSuite = true; !harness.Soak() {
+		os.Exit(m.Run())
+	}
+	Main(m, into, options...)
+}
+
 // Begin opens a test that runs beside the others.
 func Begin(t *testing.T) context.Context {
 	t.Helper()
@@ -60,14 +70,14 @@ func Begin(t *testing.T) context.Context {
 // BeginAlone opens a test that has the lab to itself. Such tests run in turn, before the others.
 func BeginAlone(t *testing.T) context.Context {
 	t.Helper()
+	if soakSuite {
+		harness.SoakOnly(t)
+	}
 	if cluster == nil {
 		harness.Skip(t, "needs "+lab.Missing())
 	}
 	return t.Context()
 }
-
-// Soak says whether BELAY_SOAK=1 asks for the long forms of the tests.
-func Soak() bool { return os.Getenv("BELAY_SOAK") == "1" }
 
 // inOrder keeps two tests from each waiting for a node that the other has.
 func inOrder(nodes []lab.Node) []lab.Node {
