@@ -215,9 +215,12 @@ func (own *Ownership) mayLackVolumes(w *manifest.Workload) bool {
 	return !w.HasWholePod() && (isBatch(w) || own.operator(w.Object) != nil || len(w.ClaimTemplates) == 0 && asksForStorage(w.Fields.Get("spec")))
 }
 
-// asksForStorage reports whether a resource of an unknown kind has the fields of one that makes claims.
+// asksForStorage reports whether a resource of an unknown kind has the fields of one that makes claims for more than a cache.
 func asksForStorage(f *manifest.Field) bool {
 	key := strings.ToLower(f.Key())
+	if strings.Contains(key, "cache") {
+		return false
+	}
 	size := manifest.ParseSize(cmp.Or(f.Text("size"), f.Text("")))
 	if strings.Contains(key, "volumeclaimtemplate") || strings.HasSuffix(key, "claimspec") || strings.HasPrefix(key, "storageclass") ||
 		!size.IsZero() && (strings.Contains(key, "storage") && !strings.Contains(key, "ephemeral") || strings.Contains(key, "persisten")) {

@@ -321,6 +321,7 @@ func TestWhatWasNotJudgedIsSaid(t *testing.T) {
 	}
 	judgeChanges(t,
 		changeCase{"it asks for storage", "removal-not-judged:warning", list(custom("example.com/v1", "Ledger", "l", "storage: {size: 1Gi}")), nil},
+		changeCase{"only for a cache", "", list(custom("example.com/v1", "Ledger", "l", "cache: {storageClassName: s}")), nil},
 		changeCase{"it does not", "", list(unknown), nil},
 	)
 }
