@@ -100,8 +100,13 @@ func (o *checkOptions) reconcile(result *check.Result, old, files *render.Input,
 	for _, problem := range result.Problems {
 		fmt.Fprintf(stderr, "belay: %s\n", report.Printable(problem.Error()))
 	}
-	gaps = slices.DeleteFunc(gaps, func(gap manifest.Problem) bool { return slices.Contains(change.Problems, gap) })
+	// Several overlays may share a gap.
+	said := map[manifest.Problem]bool{}
 	for _, gap := range gaps {
+		if said[gap] || slices.Contains(change.Problems, gap) {
+			continue
+		}
+		said[gap] = true
 		sentence := "not judged: " + gap.Error()
 		result.Unseen, result.Gaps = append(result.Unseen, sentence), result.Gaps+1
 		fmt.Fprintf(stderr, "belay: %s\n", report.Printable(sentence))

@@ -83,6 +83,7 @@ func wantCheck(t *testing.T, name string, wantExit int, want string, args ...str
 func TestCheckSeesWhatAKustomizationChanges(t *testing.T) {
 	first := map[string]string{
 		"app/kustomization.yaml": bothListed, "app/site.yaml": siteOnFiles, "app/claim.yaml": filesClaim,
+		"app/unused.yaml":        strings.Replace(filesClaim, "files", "unused", 1),
 		"all/kustomization.yaml": "resources: [../app]", "other.yaml": "{apiVersion: v1, kind: Service, metadata: {name: a}}",
 	}
 	for name, c := range map[string]struct {
@@ -95,6 +96,7 @@ func TestCheckSeesWhatAKustomizationChanges(t *testing.T) {
 		"an unlisted base":  {map[string]string{"all/kustomization.yaml": "resources: [../other.yaml]"}, 1, "[claim-removed]"},
 		"a namespace":       {map[string]string{"all/kustomization.yaml": "namespace: blog\nresources: [../app]"}, 1, "app/site.yaml:14: error: Deployment/blog/site [claim-replaced]"},
 		"a prefix":          {map[string]string{"app/kustomization.yaml": bothListed + "namePrefix: new-"}, 1, "[claim-replaced]"},
+		"an unused file":    {map[string]string{"app/unused.yaml": ""}, 0, "No findings"},
 		"a moved file":      {map[string]string{"app/kustomization.yaml": "namespace: shop\nresources: [site.yaml, pvc.yaml]", "app/claim.yaml": "", "app/pvc.yaml": filesClaim}, 0, "No findings"},
 		"a remote base":     {map[string]string{"all/kustomization.yaml": "resources: [https://example.invalid/app]"}, 0, "1 part of the input not judged"},
 		"a broken build":    {map[string]string{"app/claim.yaml": ""}, 2, "lists claim.yaml, which is not there"},

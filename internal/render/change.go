@@ -68,7 +68,9 @@ func Compare(old, next *Input, nameNow func(string) string) Change {
 	for _, o := range old.All() {
 		home := nameNow(o.Home())
 		hidden := newGaps[home] > 0 || anyGap && !old.hasFolders
-		if !incomparable[home] && (!hidden || c.After.Defines(o, o.Ref)) {
+		// An Application often lies beside the kustomization that it deploys. Anything else that none lists was never deployed.
+		unused := wasUnlisted[home] && o.Group() != "argoproj.io" && !strings.HasSuffix(o.Group(), ".fluxcd.io")
+		if !incomparable[home] && !unused && (!hidden || c.After.Defines(o, o.Ref)) {
 			c.Before.Include(o)
 		}
 	}

@@ -91,6 +91,9 @@ func (r *reading) confine(k *kustomization) {
 	}
 	s.HelmCharts, s.HelmGlobals, s.OpenAPI, s.Validators, s.SortOptions, s.BuildMetadata = nil, nil, nil, nil, nil, nil
 	name := func(path *string) {
+		if strings.Contains(*path, "://") {
+			k.err = errors.Join(k.err, errors.New(*path+" is remote, and is not fetched"))
+		}
 		if *path != "" {
 			k.patches, *path = append(k.patches, k.pathOf(*path)), local(*path)
 		}
@@ -206,6 +209,28 @@ func (k *kustomization) confinePlugins(entries []string, refuse func(entry strin
 		}
 	}
 	return kept
+}
+
+// lenientPatches gives each patch a target, because such a one may match nothing. Its object may be in a base that was not fetched.
+func (k *kustomization) lenientPatches() (patches []types.Patch) {
+	for _, patch := range k.spec.Patches {
+		text := []byte(patch.Patch)
+		if patch.Path != "" && isFile(k.pathOf(patch.Path)) {
+			text, _ = manifest.Text(k.pathOf(patch.Path)) // Without text there is no object.
+		}
+		set := manifest.Reader{KeepJSON: true}.Parse("", text)
+		if patch.Target != nil || len(set.Problems) > 0 || len(set.All()) == 0 {
+			patches = append(patches, patch)
+			continue
+		}
+		for _, o := range set.All() {
+			target := &types.Selector{}
+			target.Kind, _, _ = strings.Cut(string(o.Kind), ".")
+			target.Name, target.Namespace = regexp.QuoteMeta(o.Name), regexp.QuoteMeta(o.Namespace)
+			patches = append(patches, types.Patch{Patch: string(o.JSON), Target: target, Options: patch.Options})
+		}
+	}
+	return patches
 }
 
 // tree lists a kustomization and those below it, each once.

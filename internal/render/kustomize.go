@@ -203,16 +203,11 @@ type confinedFiles struct {
 
 func (f confinedFiles) ReadFile(path string) ([]byte, error) {
 	if path == f.root.file {
-		spec := f.root.spec
-		spec.BuildMetadata = []string{types.OriginAnnotations}
-		return json.Marshal(spec)
+		return f.textOf(f.root)
 	}
 	if slices.Contains(kustomizationFiles(), filepath.Base(path)) {
 		if k := f.reading.kustomizationIn(filepath.Dir(path)); k != nil && k.file == path {
-			spec := k.spec
-			// Kustomize refuses an empty one, which is what is left if all was remote.
-			spec.BuildMetadata = []string{types.OriginAnnotations}
-			return json.Marshal(spec)
+			return f.textOf(k)
 		} else if k != nil || !isFluxObject(path) {
 			return nil, fs.ErrNotExist
 		}
@@ -226,4 +221,14 @@ func (f confinedFiles) ReadFile(path string) ([]byte, error) {
 		return f.FileSystem.ReadFile(path)
 	}
 	return text, errors.Join(err, manifest.WithinLimits(text))
+}
+
+func (f confinedFiles) textOf(k *kustomization) ([]byte, error) {
+	spec := k.spec
+	// This says which file each object came from. It also keeps one whose entries were all remote from being refused as empty.
+	spec.BuildMetadata = []string{types.OriginAnnotations}
+	if slices.ContainsFunc(f.root.tree(), func(k *kustomization) bool { return k.omitted != nil }) {
+		spec.Patches = k.lenientPatches()
+	}
+	return json.Marshal(spec)
 }

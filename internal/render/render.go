@@ -88,7 +88,8 @@ func Read(o Options, paths ...string) *Input {
 		path := realFolder(file.Name)
 		if !r.used[path] && !r.used[manifest.Identify(path)] {
 			r.sources = append(r.sources, file)
-			r.unlisted[file.Name] = !file.Named && r.kustomizations[filepath.Dir(path)] != nil
+			beside := r.kustomizations[filepath.Dir(path)]
+			r.unlisted[file.Name] = !file.Named && beside != nil && beside.err == nil && r.used[beside.file]
 		}
 	}
 	r.Set = o.ReadSources(r.sources)

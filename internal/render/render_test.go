@@ -102,6 +102,17 @@ func TestNothingIsFetchedOrRun(t *testing.T) {
 	}
 }
 
+func TestAPatchForARemoteBaseHidesNothingElse(t *testing.T) {
+	inFolder(t, map[string]string{
+		"kustomization.yaml": "namespace: shop\nresources: [claim.yaml, github.com/team/repo/base]\npatches: [{path: patches.yaml}]", "claim.yaml": claim,
+		"patches.yaml": site + "---\n" + strings.Replace(claim, "1Gi", "2Gi", 1),
+	})
+	in := Read(Options{}, ".")
+	if claims(in) != "shop/files at claim.yaml:1" || len(in.All()) != 1 || len(in.Gaps) != 1 || in.Claims()[0].Value.Spec.Resources.Requests.Storage().String() != "2Gi" {
+		t.Errorf("got %s, %v and %v", claims(in), in.Problems, in.Gaps)
+	}
+}
+
 func TestWhatCannotBeRenderedIsAnErrorOnlyIfNamed(t *testing.T) {
 	laughs := "a0: &a0 [x, x, x, x, x, x, x, x, x]\n"
 	for i := range 30 {
