@@ -65,7 +65,8 @@ func nearest(namesakes []*manifest.Object, o *manifest.Object) *manifest.Object 
 		if filepath.Base(n.Position.File) == filepath.Base(o.Position.File) {
 			score++
 		}
-		if score >= most {
+		// Of apps and old/apps, the first is the one that ends as apps does and no more.
+		if score > most || score == most && len(gitops.Home(n)) <= len(gitops.Home(best)) {
 			best, most = n, score
 		}
 	}

@@ -207,3 +207,12 @@ func TestAWhatIfCountsWhatWasNotRendered(t *testing.T) {
 	writeFiles(t, dir, map[string]string{"kustomization.yaml": "resources: [ns.yaml, https://example.invalid/db]", "ns.yaml": "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}"})
 	wantCheck(t, "a remote base", 0, "1 object may own volumes and was not judged", dir, "--what-if", "delete=namespace/shop")
 }
+
+func TestNoChangeBringsNothingWhereFoldersEndAlike(t *testing.T) {
+	files := map[string]string{"apps/claim.yaml": filesClaim, "new/apps/claim.yaml": strings.Replace(filesClaim, "1Gi", "2Gi", 1), "a/apps/claim.yaml": filesClaim}
+	inRepository(t, files)
+	wantCheck(t, "no change", 0, "No findings", "--base", "main")
+	old := t.TempDir()
+	writeFiles(t, old, files)
+	wantCheck(t, "a copy", 0, "No findings", "--before", old, ".")
+}

@@ -206,7 +206,7 @@ func syntaxProblem(p piece, err error) content {
 		line, _ := strconv.Atoi(parts[1]) // It may be absent.
 		at.Line, message = at.Line+failingLine(p.text, err, max(line, 1))-1, parts[2]
 	}
-	c := failed(at, "not valid YAML: "+explain(message))
+	c := failed(at, "not valid YAML: "+cmp.Or(pasted(p.text, at.Line-p.Line), explain(message)))
 	c.unparsed = true
 	for _, sign := range []*regexp.Regexp{action, chartValue} {
 		if found := sign.FindIndex(p.text); found != nil && c.template == nil {
@@ -214,6 +214,25 @@ func syntaxProblem(p piece, err error) content {
 		}
 	}
 	return c
+}
+
+// pasted names what copying from a page has left in text that fails at a line, counted from 0, or returns "".
+func pasted(text []byte, failing int) string {
+	number := 0
+	for line := range bytes.Lines(text) {
+		switch {
+		case number > failing:
+			return ""
+		case bytes.HasPrefix(line, []byte("```")):
+			return "it is in a Markdown fence; remove the lines with ```"
+		case bytes.HasPrefix(line, []byte("//")):
+			return "// starts no comment in YAML or JSON"
+		case number >= failing-1 && bytes.Contains(line, []byte("\u00a0")):
+			return "it has a no-break space here or in the line above; use a plain one"
+		}
+		number++
+	}
+	return ""
 }
 
 // failingLine finds the line at which text begins to fail with err. The parser itself names

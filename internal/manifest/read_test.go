@@ -111,6 +111,8 @@ func TestWhatCannotBeReadHasALine(t *testing.T) {
 		"a misspelt kind":      {strings.Replace(a, "Persistent", "Persistant", 1), "f:1: v1 has no kind \"PersistantVolumeClaim\"; is PersistentVolumeClaim meant?", "a:1"},
 		"a kind's case":        {"{apiVersion: apps/v1, kind: Statefulset, metadata: {name: s}}", "is StatefulSet meant?", "s:1"},
 		"a kind that is none":  {"{apiVersion: apps/v1, kind: Database, metadata: {name: s}}", "apps/v1 has no kind", "s:1"},
+		"a Markdown fence":     {"```yaml\n" + a + "```\n", "Markdown fence", ""},
+		"a no-break space":     {strings.Replace(a, ": ", ":\u00a0", 1), "f:2: not valid YAML: it has a no-break space", ""},
 		"ytt":                  {"#@ load(\"@ytt:data\", \"data\")\n" + a, "f:1: this is a ytt template", ""},
 		"laughs":               {laughs, "aliases expand the document past the limit", ""},
 		"a ring of aliases":    {"kind: X\na: &a [*a]\n", "f:2: the alias *a contains itself", ""},
