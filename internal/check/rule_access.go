@@ -114,7 +114,8 @@ func (c *checker) checkRollout(p *pod, s *source, mode corev1.PersistentVolumeAc
 	if surge == 0 || !p.writes(s) && unhindered || unavailable > 0 && (mode == corev1.ReadWriteOncePod || !p.writes(s)) {
 		return
 	}
-	severity, harm := Warning, "On another node it cannot get the volume, so the old pod is never stopped and the rollout hangs. On the same node both write to the same files."
+	severity, harm := Warning, "On another node it cannot get a volume that attaches to one, so the old pod is never stopped and the rollout hangs. "+
+		"Wherever it can mount the volume, as on the same node, both write to the same files."
 	switch {
 	case unavailable > 0:
 		severity, harm = Info, "The old pod is told to stop at once, but on the same node both write to the same files until it has."
