@@ -102,8 +102,12 @@ func (r *Relay) wait(fds *[pollCount]unix.PollFd) error {
 		return nil
 	}
 	defer func() { r.now = r.clock.now() }()
-	if r.now-r.activeAt < napFor && r.poller.nap(fds, r.now) {
-		return nil
+	// The poller's timer and the Go scheduler's signal each cut a nap short while the mount is still busy.
+	for naps := 0; naps < 3 && r.now-r.activeAt < napFor; naps++ {
+		if r.poller.nap(fds, r.now) {
+			return nil
+		}
+		r.now = r.clock.now()
 	}
 	var timeout *unix.Timespec
 	if r.needsTicks() {
