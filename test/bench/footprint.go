@@ -22,7 +22,7 @@ const (
 func idleCost(cfg settings) error {
 	heading("Idle mounts", fmt.Sprintf("All of Belay's processes for %d mounts, over %v, after one file has been written and read on each.", cfg.mounts, idleSpan),
 		"Daemon", "Processes", "Memory (PSS) for each mount", "Share of a core for all", "Context switches a second for each mount")
-	return cfg.eachDaemon([]harness.Daemon{harness.SSHFS(), harness.FuseOverlayfs()}, func(daemon harness.Daemon) error {
+	return cfg.eachDaemon([]harness.Daemon{harness.SSHFS()}, func(daemon harness.Daemon) error {
 		return addIdleMounts(cfg, daemon, cfg.mounts, nil)
 	})
 }

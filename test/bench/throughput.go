@@ -35,7 +35,7 @@ func withManyCallers(cfg settings) error {
 }
 
 func withOneCaller(cfg settings) error {
-	return comparison{"All cores, one caller", []harness.Daemon{harness.SSHFS(), harness.Bindfs()}, cfg.streamSeed(), workloads(), 1}.run(cfg)
+	return comparison{"All cores, one caller", []harness.Daemon{harness.SSHFS()}, cfg.streamSeed(), workloads(), 1}.run(cfg)
 }
 
 func withLatency(cfg settings) error {
