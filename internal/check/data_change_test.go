@@ -13,16 +13,6 @@ const (
 	pgFolder              = "/var/lib/postgresql/data"
 )
 
-func judgeDataChanges(t *testing.T, cases ...changeCase) {
-	t.Helper()
-	knowledge := BuiltinKnowledge()
-	for _, c := range cases {
-		if got := outcome(t, Compare(parse(t, c.before...), parse(t, c.after...), knowledge)); got != c.want {
-			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
-		}
-	}
-}
-
 func TestWhichVersionsOpenOldData(t *testing.T) {
 	var cases []changeCase
 	// In each step, > is one that works, and ! one that does not.
@@ -54,7 +44,7 @@ func TestWhichVersionsOpenOldData(t *testing.T) {
 			})
 		}
 	}
-	judgeDataChanges(t, cases...)
+	judgeChanges(t, cases...)
 }
 
 // initially is an init container that mounts the data.
@@ -77,7 +67,7 @@ func TestANewVersionOnTheSameVolume(t *testing.T) {
 		return list(database("getmeili/meilisearch:"+tag, "/meili_data", rest...))
 	}
 	old := pg("postgres:15")
-	judgeDataChanges(t, []changeCase{
+	judgeChanges(t, []changeCase{
 		{"a claim template", mismatch, set("postgres:15"), set("postgres:17")},
 		{"variables from a Secret", mismatch, pg("postgres:15", hiddenVariables), pg("postgres:17", hiddenVariables)},
 		{"the same folder by name", mismatch, pg("postgres:15", variables("PGDATA="+pgFolder+"/pg")), pg("postgres:18", variables("PGDATA="+pgFolder+"/pg"))},
@@ -113,7 +103,7 @@ func TestAFolderThatMovesInsideItsVolume(t *testing.T) {
 	own := func(path string, rest ...string) []string { return list(database("team/shop:1", path, rest...)) }
 	const unseen = "envFrom: [{configMapRef: {name: m}}]"
 	below := variables("PGDATA=" + pgFolder + "/pgdata")
-	judgeDataChanges(t, []changeCase{
+	judgeChanges(t, []changeCase{
 		{"a new variable", moved, pg(pgFolder), pg(pgFolder, below)},
 		{"a variable goes", moved, pg(pgFolder, below), pg(pgFolder)},
 		{"it may have gone into a Secret", "", pg(pgFolder, below), pg(pgFolder, hiddenVariables)},
