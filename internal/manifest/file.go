@@ -123,7 +123,7 @@ func isSettings(n *yaml.Node) bool {
 // isCutOff reports whether a document is the start of one of kubectl's. It prints keys in
 // the order of the alphabet, so a list's kind follows all its items.
 func isCutOff(n *yaml.Node) bool {
-	if n.Kind != yaml.MappingNode || len(n.Content) == 0 || n.Content[0].Value != "apiVersion" || !strings.HasPrefix("Lis", textField(n, "kind")) {
+	if n.Kind != yaml.MappingNode || len(n.Content) == 0 || n.Content[0].Value != "apiVersion" || !slices.Contains([]string{"", "L", "Li", "Lis"}, textField(n, "kind")) {
 		return false
 	}
 	return len(n.Content) == 2 && n.Content[1].Value != "1" || field(n, "items") != nil

@@ -108,7 +108,7 @@ func TestWhatCannotBeReadHasALine(t *testing.T) {
 		"a template in a word": {claimYAML("data-{{ .Values.x }}"), "f:4: this is a template", ""},
 		"a variable":           {claimYAML("${APP}"), "f:4: this is a template", "${APP}:1"},
 		"a variable size":      {strings.Replace(a, "1Gi", "'${SIZE}'", 1), "f:7: this is a template", "a:1"},
-		"a misspelt kind":      {strings.Replace(a, "Persistent", "Persistant", 1), "f:1: v1 has no kind \"PersistantVolumeClaim\"; is PersistentVolumeClaim meant?", "a:1"},
+		"a misspelt kind":      {strings.Replace(a, "Persistent", "Persistnet", 1), "f:1: v1 has no kind \"PersistnetVolumeClaim\"; is PersistentVolumeClaim meant?", "a:1"},
 		"a kind's case":        {"{apiVersion: apps/v1, kind: Statefulset, metadata: {name: s}}", "is StatefulSet meant?", "s:1"},
 		"a kind that is none":  {"{apiVersion: apps/v1, kind: Database, metadata: {name: s}}", "apps/v1 has no kind", "s:1"},
 		"a Markdown fence":     {"```yaml\n" + a + "```\n", "Markdown fence", ""},

@@ -32,7 +32,7 @@ type Problem struct { //nolint:errname // It is collected and listed more than i
 func (p Problem) Error() string { return p.String() + ": " + p.Message }
 
 // Gap is a part of the input that was not judged, such as a kustomization's remote base.
-type Gap struct {
+type Gap struct { //nolint:errname // It is listed, and never returned as an error.
 	Problem
 	// Origin is what the missing objects would have as their Home. It is empty if none is missing, and only a value is unknown.
 	Origin string

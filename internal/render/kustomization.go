@@ -116,6 +116,8 @@ func (r *reading) confine(k *kustomization) {
 }
 
 // modernize moves the deprecated fields, of which Kustomize would complain on standard error, to their successors.
+//
+//nolint:staticcheck // Users still write these fields.
 func (k *kustomization) modernize() {
 	s := &k.spec
 	var first []types.Patch
