@@ -4,6 +4,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -20,10 +21,27 @@ import (
 
 // poolReport is the output of `belay pool list`.
 type poolReport struct {
-	ID      volume.PoolID  `json:"id"`
-	Size    int64          `json:"size"`
-	Free    int64          `json:"free"`
+	ID   volume.PoolID `json:"id"`
+	Size int64         `json:"size"`
+	Free int64         `json:"free"`
+	// Claimed and Used add up the volumes' Size and Used.
+	Claimed int64 `json:"claimed"`
+	usedBytes
 	Volumes []pooledVolume `json:"volumes"`
+}
+
+// usedBytes is the room that volumes take on their pool.
+type usedBytes struct {
+	Used int64 `json:"used"`
+	// UsedAtLeast says that not everything could be measured in time.
+	UsedAtLeast bool `json:"usedAtLeast,omitempty"`
+}
+
+func (u usedBytes) text() string {
+	if u.UsedAtLeast {
+		return ">=" + report.Size(u.Used)
+	}
+	return report.Size(u.Used)
 }
 
 // pooledVolume has only a name, a handle and an error if it cannot be read.
@@ -31,8 +49,9 @@ type pooledVolume struct {
 	Name   string    `json:"name"`
 	Handle volume.ID `json:"handle"`
 	*pool.Spec
-	Data    string         `json:"data,omitempty"`
-	Size    int64          `json:"size,omitempty"`
+	Data string `json:"data,omitempty"`
+	Size int64  `json:"size,omitempty"`
+	usedBytes
 	Cluster volume.Cluster `json:"cluster,omitempty"`
 	Holders []pool.Holder  `json:"holders"`
 	Deleted bool           `json:"deleted,omitempty"`
@@ -40,9 +59,16 @@ type pooledVolume struct {
 	Records []pool.Record  `json:"records,omitempty"`
 }
 
-func describePooled(v *pool.Volume, head pool.Record) pooledVolume {
+// measureTimeout limits the walk of one dir volume that has no quota.
+const measureTimeout = 10 * time.Second
+
+func describePooled(ctx context.Context, v *pool.Volume, head pool.Record) pooledVolume {
+	ctx, cancel := context.WithTimeout(ctx, measureTimeout)
+	defer cancel()
+	used, err := v.Used(ctx, head.Size)
 	return pooledVolume{
-		Name: v.Handle.Name, Handle: v.Handle.ID(), Spec: &v.Spec, Data: v.DataPath(), Size: head.Size,
+		usedBytes: usedBytes{Used: used, UsedAtLeast: err != nil},
+		Name:      v.Handle.Name, Handle: v.Handle.ID(), Spec: &v.Spec, Data: v.DataPath(), Size: head.Size,
 		Cluster: head.Cluster, Holders: append([]pool.Holder{}, head.Holders...), Deleted: head.Action == pool.ActionDeleted,
 	}
 }
@@ -67,11 +93,11 @@ func newPoolListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "list DIR",
 		Aliases: []string{"ls"},
-		Short:   "List a pool's volumes, with their owners and holders",
+		Short:   "List a pool's volumes, with the room that they take, their owners and holders",
 		Example: "  belay pool list /mnt/shared/belay -o json",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			found, unread, err := readPool(poolAt(args[0]))
+			found, unread, err := readPool(cmd.Context(), poolAt(args[0]))
 			if err != nil {
 				return err
 			}
@@ -85,7 +111,7 @@ func newPoolListCommand() *cobra.Command {
 	return cmd
 }
 
-func readPool(p *pool.Pool) (found poolReport, unread, err error) {
+func readPool(ctx context.Context, p *pool.Pool) (found poolReport, unread, err error) {
 	if found.ID, err = p.ID(); err != nil {
 		return found, nil, err
 	}
@@ -101,35 +127,44 @@ func readPool(p *pool.Pool) (found poolReport, unread, err error) {
 			head, failure = v.Head()
 		}
 		if failure == nil {
-			found.Volumes = append(found.Volumes, describePooled(v, head))
+			found.Volumes = append(found.Volumes, describePooled(ctx, v, head))
 		} else if volume.ClassOf(failure) != volume.Missing {
 			found.Volumes = append(found.Volumes, pooledVolume{Name: handle.Name, Handle: handle.ID(), Holders: []pool.Holder{}, Error: failure.Error()})
 			unread = errors.Join(unread, failure)
 		}
 	}
+	for _, v := range found.Volumes {
+		found.Claimed, found.Used = found.Claimed+v.Size, found.Used+v.Used
+		found.UsedAtLeast = found.UsedAtLeast || v.UsedAtLeast || v.Error != ""
+	}
 	return found, unread, err
 }
 
 func writePoolTable(out io.Writer, found poolReport) error {
-	fmt.Fprintf(out, "Pool %s: %s free of %s\n\n", found.ID, pool.FormatSize(found.Free), pool.FormatSize(found.Size))
+	fmt.Fprintf(out, "Pool %s: %s free of %s\n\n", found.ID, report.Size(found.Free), report.Size(found.Size))
 	if len(found.Volumes) == 0 {
 		_, err := fmt.Fprintln(out, "It has no volumes.")
 		return err
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "VOLUME\tKIND\tSIZE\tMADE FOR\tCLUSTER\tHOLDERS")
+	fmt.Fprintln(table, "VOLUME\tKIND\tSIZE\tUSED\tMADE FOR\tCLUSTER\tHOLDERS")
 	for _, v := range found.Volumes {
 		if v.Error != "" {
-			fmt.Fprintf(table, "%s\t?\t?\t?\t?\t?\n", v.Name)
+			fmt.Fprintf(table, "%s\t?\t?\t?\t?\t?\t?\n", v.Name)
 			continue
 		}
 		holders := holdersText(v.Holders)
 		if v.Deleted {
 			holders = "being deleted"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", v.Name, v.kind(), pool.FormatSize(v.Size),
+		used := v.text()
+		if v.Kind == volume.KindDir && v.Used > v.Size {
+			used += " (over)"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", v.Name, v.kind(), report.Size(v.Size), used,
 			cmp.Or(report.Printable(v.Claim), "-"), report.Printable(string(v.Cluster)), holders)
 	}
+	fmt.Fprintf(table, "TOTAL\t\t%s\t%s\t\n", report.Size(found.Claimed), found.text())
 	return table.Flush()
 }
 
@@ -150,7 +185,7 @@ func newPoolShowCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			shown := describePooled(v, records[len(records)-1])
+			shown := describePooled(cmd.Context(), v, records[len(records)-1])
 			if shown.Records = records; format == statusJSON {
 				return report.JSON(cmd.OutOrStdout(), shown)
 			}
@@ -171,7 +206,8 @@ func writePooledVolume(out io.Writer, v pooledVolume) error {
 	}
 	row("Handle:", string(v.Handle))
 	row("Kind:", v.kind())
-	row("Size:", pool.FormatSize(v.Size))
+	row("Size:", report.Size(v.Size))
+	row("Used:", v.text())
 	row("Data:", v.Data)
 	row("Made for:", v.Claim)
 	row("Cluster:", string(v.Cluster))

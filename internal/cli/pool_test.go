@@ -39,6 +39,12 @@ func TestAPoolIsMadeListedAndHandedOver(t *testing.T) {
 		t.Fatal(err)
 	}
 	run(0, "n1 (granted)", "pool", "list", dir)
+	if err := os.WriteFile(filepath.Join(v.DataPath(), "file"), make([]byte, 2<<20), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if table := string(run(0, "2Mi (over)", "pool", "list", dir)); !strings.HasSuffix(strings.Join(strings.Fields(table), " "), "TOTAL 1Mi 2Mi") {
+		t.Error(table)
+	}
 	run(exitUsage, "--to must be", "pool", "hand-over", dir, "v", "--to", "production")
 	run(exitFailure, "neither the name", "pool", "show", dir, "../v")
 	run(exitFailure, "holds the volume", "pool", "hand-over", dir, "v", "--to", next, "--yes")

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/belay-storage/belay/internal/guard/trash"
@@ -62,8 +63,17 @@ func writeTrashTable(out io.Writer, entries []trash.Entry, now time.Time) error 
 		return err
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "CLAIM\tSIZE\tAGE\tEXPIRES\tSTATE\tCLASS\tVOLUME")
+	fmt.Fprintln(table, "CLAIM\tSIZE\tUSED\tAGE\tEXPIRES\tSTATE\tCLASS\tVOLUME")
+	var size resource.Quantity
+	var used int64
+	var unmeasured int
 	for _, e := range entries {
+		usedText := "-"
+		if size.Add(e.Size); e.Used != nil {
+			used, usedText = used+*e.Used, report.Size(*e.Used)
+		} else {
+			unmeasured++
+		}
 		age, expires, volume := "-", "never", e.Volume
 		if e.DeletedAt != nil {
 			age = duration.HumanDuration(max(0, now.Sub(*e.DeletedAt)))
@@ -79,8 +89,15 @@ func writeTrashTable(out io.Writer, entries []trash.Entry, now time.Time) error 
 		if e.VolumeDeleted {
 			volume += " (deleted)"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", report.Printable(e.Name().String()), e.Size.String(), age, expires, e.State,
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", report.Printable(e.Name().String()), e.Size.String(), usedText, age, expires, e.State,
 			report.Printable(cmp.Or(e.Class, "-")), report.Printable(volume))
 	}
+	total := report.Size(used)
+	if unmeasured == len(entries) {
+		total = "-"
+	} else if unmeasured > 0 {
+		total = ">=" + total
+	}
+	fmt.Fprintf(table, "TOTAL\t%s\t%s\t\n", report.Size(size.Value()), total)
 	return table.Flush()
 }

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/belay-storage/belay/internal/pool"
+	"github.com/belay-storage/belay/internal/report"
 	"github.com/belay-storage/belay/internal/volume"
 )
 
@@ -61,7 +61,7 @@ func (r sizeRange) wanted() int64 {
 func (r sizeRange) image(filesystem volume.Filesystem) (int64, error) {
 	size := filesystem.ImageSize(r.wanted())
 	if !r.admits(size) {
-		return 0, volume.Errorf(volume.Invalid, "the nearest size that the image can have is %s, which is outside the range asked for", pool.FormatSize(size))
+		return 0, volume.Errorf(volume.Invalid, "the nearest size that the image can have is %s, which is outside the range asked for", report.Size(size))
 	}
 	return size, nil
 }

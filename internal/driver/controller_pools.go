@@ -18,6 +18,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/fence"
 	"github.com/belay-storage/belay/internal/pool"
+	"github.com/belay-storage/belay/internal/report"
 	"github.com/belay-storage/belay/internal/volume"
 )
 
@@ -130,7 +131,7 @@ func (p *Pools) create(ctx context.Context, c creation) (made *csi.Volume, err e
 			return err
 		}
 		if !c.size.admits(head.Size) {
-			return volume.Errorf(volume.Conflict, "the volume %s exists, with a size of %s", v.Handle.Name, pool.FormatSize(head.Size))
+			return volume.Errorf(volume.Conflict, "the volume %s exists, with a size of %s", v.Handle.Name, report.Size(head.Size))
 		}
 		made = &csi.Volume{VolumeId: string(v.Handle.ID()), CapacityBytes: head.Size, VolumeContext: map[string]string{}}
 		for name, value := range map[string]string{

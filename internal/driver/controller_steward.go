@@ -102,6 +102,8 @@ func (s *Steward) Run(ctx context.Context) {
 		// Apart, because a large deletion may keep the second busy for long.
 		log := s.pools.Log.With("pool", p.Name)
 		go repeat(ctx, log, "cannot measure a pool", func(context.Context) error { return s.measure(p) })
+		// A walk takes the time that it needs.
+		go repeat(ctx, log, "cannot measure a released volume", func(context.Context) error { return s.noteUsed(ctx, p) })
 		go repeat(ctx, log, "cannot tidy a pool", func(ctx context.Context) error { return s.tend(ctx, p) })
 	}
 }

@@ -35,6 +35,8 @@ const (
 	LimitWeaker       Reason = "LimitWeaker"
 	GrowthDeferred    Reason = "GrowthDeferred"
 	VolumeFailed      Reason = "VolumeFailed"
+	VolumeFull        Reason = "VolumeFull"
+	VolumeOverSize    Reason = "VolumeOverSize"
 	VolumeReleased    Reason = "VolumeReleased"
 )
 
@@ -45,7 +47,7 @@ func (r Reason) Warning() bool {
 
 // ConcernsClaim says whether the owner of the volume's claim must hear of it, even once the pods are gone.
 func (r Reason) ConcernsClaim() bool {
-	return slices.Contains([]Reason{WritesLost, StoreDamaged, SaveUnchecked, MountSevered, CacheKept, NotKept}, r)
+	return slices.Contains([]Reason{WritesLost, StoreDamaged, SaveUnchecked, MountSevered, CacheKept, NotKept, VolumeFull, VolumeOverSize}, r)
 }
 
 // Event says what happened to a volume, and what to do.

@@ -135,6 +135,8 @@ type entry struct {
 	// The node's mu protects the fields below. To change the last two takes the turn as well,
 	// so whoever has the turn may read them.
 	users int
+	// wakeWatch is nil unless a sizeWatch has begun.
+	wakeWatch chan struct{}
 	// record is nil if the journal has none. What it points to never changes.
 	record  *record
 	backing *backing

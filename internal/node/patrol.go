@@ -78,6 +78,7 @@ func (n *Node) round(before map[volume.ID]*watched) map[volume.ID]*watched {
 	for _, e := range n.snapshot() {
 		if r, _ := n.peek(e); r != nil && e.storage != nil {
 			specs[r.ID] = r.Spec
+			n.watchSize(e, false)
 		}
 	}
 	now := map[volume.ID]*watched{}

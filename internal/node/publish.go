@@ -82,6 +82,7 @@ func (n *Node) publishAnew(ctx context.Context, e *entry, s scene, before record
 		return err
 	}
 	crash.At(pointPublishMounted)
+	n.watchSize(e, true)
 	return nil
 }
 

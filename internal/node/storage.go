@@ -78,7 +78,7 @@ func (n *Node) openStorage() error {
 		Names: loop.OpenNames(filepath.Join(string(n.StateDir), "loop-devices.json")), Limiter: n.limiter, Log: n.Log,
 	}
 	n.pools = &pooled.Pools{
-		Set: n.Pools, Devices: devices, Node: n.Name, KubeletDir: n.KubeletDir, ProcDir: n.ProcDir,
+		Set: n.Pools, Devices: devices, Node: n.Name, KubeletDir: n.KubeletDir, ProcDir: n.ProcDir, CgroupDir: n.CgroupDir, Log: n.Log,
 		Unfenced: n.Cluster.Unfenced, Cluster: n.Cluster.Identity,
 	}
 	n.scratch = &scratch.Store{Dir: filepath.Join(string(n.StateDir), "scratch"), Devices: devices}

@@ -35,7 +35,7 @@ type Request struct {
 // Create makes a volume, or returns the one that has the name, whatever its size.
 // After an error with a class, nothing of this call is left.
 func (p *Pool) Create(ctx context.Context, request Request) (*Volume, Record, error) {
-	spec := Spec{Kind: request.Kind, Filesystem: request.Filesystem, UUID: NewUUID(), Claim: request.Claim, Created: now()}
+	spec := Spec{Kind: request.Kind, Filesystem: request.Filesystem, UUID: NewUUID(), Claim: request.Claim, Created: now(), Bounded: request.Kind == volume.KindDir}
 	if _, err := parseSpec(encode(storedSpec{formatVersion, spec})); err != nil || request.Name == "" || request.Cluster == "" || request.Size <= 0 {
 		return nil, Record{}, volume.Errorf(volume.Invalid, "a volume on a pool needs a name, a cluster, a size, and the kind dir or block")
 	}

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -48,9 +47,9 @@ func imageError(size int64, err error) error {
 	case err == nil:
 		return nil
 	case outOfRoom(err), errors.Is(err, unix.EFBIG):
-		return volume.Errorf(volume.Full, "there is no room for an image of %s: %w", FormatSize(size), err)
+		return volume.Errorf(volume.Full, "there is no room for an image of %s: %w", report.Size(size), err)
 	}
-	return fmt.Errorf("make an image of %s: %w", FormatSize(size), err)
+	return fmt.Errorf("make an image of %s: %w", report.Size(size), err)
 }
 
 // format gives mkfs the descriptor, so that no rename or mount can lead it to another file.
@@ -117,15 +116,4 @@ func allocate(file *os.File, size int64) error {
 		return err
 	}
 	return file.Sync()
-}
-
-// FormatSize writes a size for a person, in Kubernetes' binary units.
-func FormatSize(size int64) string {
-	value, unit := float64(size), ""
-	for _, next := range []string{"Ki", "Mi", "Gi", "Ti", "Pi", "Ei"} {
-		if value >= 1024 {
-			value, unit = value/1024, next
-		}
-	}
-	return strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0") + unit
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/report"
 	"github.com/belay-storage/belay/internal/volume"
 )
 
@@ -112,7 +113,7 @@ func (p *Pool) tryReserve(root *os.Root, name string, from, to int64) (<-chan st
 		return nil, nil
 	}
 	full := volume.Errorf(volume.Full, "the pool %s cannot hold %s more: it has %s free, and its volumes may yet write %s. Ask for less, delete a volume, or enlarge the pool",
-		p.Name, FormatSize(more), FormatSize(free), FormatSize(l.owed))
+		p.Name, report.Size(more), report.Size(free), report.Size(l.owed))
 	if l.open > 0 {
 		return l.closed, full
 	}
@@ -177,40 +178,13 @@ func (p *Pool) promiseOf(root *os.Root, name string, until time.Time) promise {
 	defer data.Close()
 	var stat unix.Stat_t
 	if v.Kind == volume.KindDir {
-		known.taken = usage(data, head.Size, until, 0)
+		ctx, cancel := context.WithDeadline(context.Background(), until)
+		defer cancel()
+		known.taken = usage(ctx, data, head.Size, 0)
 	} else if unix.Fstat(int(data.Fd()), &stat) == nil {
 		known.taken = stat.Blocks * 512
 	}
 	return known
-}
-
-// usage adds up the blocks below a folder that a pod may be changing. It errs on the low side, and stops at enough.
-func usage(dir *os.File, enough int64, until time.Time, depth int) (total int64) {
-	const deepest = 64
-	for more := true; more && total < enough && time.Now().Before(until); {
-		entries, err := dir.Readdirnames(256)
-		more = err == nil
-		for _, name := range entries {
-			var stat unix.Stat_t
-			if unix.Fstatat(int(dir.Fd()), name, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
-				continue
-			}
-			if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
-				total += stat.Blocks * 512 / max(1, int64(stat.Nlink))
-				continue
-			}
-			fd, err := unix.Openat2(int(dir.Fd()), name, &unix.OpenHow{Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: resolveInside})
-			if err != nil {
-				continue
-			}
-			below := os.NewFile(uintptr(fd), name)
-			if depth < deepest {
-				total += usage(below, enough-total, until, depth+1)
-			}
-			below.Close()
-		}
-	}
-	return total
 }
 
 func space(root *os.Root) (total, free int64, err error) {

@@ -27,6 +27,9 @@ type Spec struct {
 	// Claim is NAMESPACE/NAME of the claim that the volume was made for, if it was for one.
 	Claim   string    `json:"claim,omitempty"`
 	Created time.Time `json:"created"`
+	// Bounded says that a dir volume is held to its size. One without it may have been filled far beyond,
+	// by users who rely on that, and is stopped only once its pool is nearly full.
+	Bounded bool `json:"bounded,omitempty"`
 }
 
 type storedSpec struct {

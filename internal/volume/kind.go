@@ -68,6 +68,9 @@ const (
 	TakeOverRequested  = "true"
 )
 
+// AnnotationUsed is on a PersistentVolume of a pool that has outlived its claim. It gives the bytes that the volume takes there.
+const AnnotationUsed = "belay.dev/used-bytes"
+
 // Filesystem is what an image is formatted with.
 type Filesystem string
 

@@ -188,6 +188,13 @@ func (n *Node) Unshare(script, path string) (end func()) {
 	return end
 }
 
+// ShowCgroups gives the node the hierarchy at root, in place of none.
+func (n *Node) ShowCgroups(root string) {
+	n.tb.Helper()
+	path := filepath.Join(n.home, "cgroup")
+	harness.Check(n.tb, errors.Join(os.Remove(path), os.Symlink(root, path)))
+}
+
 // KillPlugin returns once the plugin is gone.
 func (n *Node) KillPlugin() {
 	n.tb.Helper()

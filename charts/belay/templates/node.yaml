@@ -47,7 +47,7 @@ spec:
           volumeMounts:
             - {name: kubelet, mountPath: {{ quote .Values.kubeletDir }}, mountPropagation: Bidirectional}
             - {name: state, mountPath: {{ quote .Values.stateDir }}, mountPropagation: HostToContainer}
-            # To see that no container has a dir volume any more, and to limit the I/O of pods.
+            # To see that no container has a dir volume any more, to stop one that overflows, and to limit the I/O of pods.
             - {name: proc, mountPath: /host/proc, readOnly: true}
             - {name: cgroup, mountPath: /host/cgroup}
             {{- range .Values.pools }}

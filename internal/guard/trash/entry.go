@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/hazard"
 	"github.com/belay-storage/belay/internal/kube"
+	"github.com/belay-storage/belay/internal/volume"
 )
 
 // State says what will become of an entry if nobody acts.
@@ -41,9 +43,11 @@ type Entry struct {
 	Volume    string            `json:"volume"`
 	Class     string            `json:"class"`
 	Size      resource.Quantity `json:"size"`
-	State     State             `json:"state"`
-	DeletedAt *time.Time        `json:"deletedAt"`
-	ExpiresAt *time.Time        `json:"expiresAt"`
+	// Used is the bytes that it takes, which are known only of a volume on one of Belay's pools.
+	Used      *int64     `json:"used,omitempty"`
+	State     State      `json:"state"`
+	DeletedAt *time.Time `json:"deletedAt"`
+	ExpiresAt *time.Time `json:"expiresAt"`
 	// VolumeDeleted says that only the record of the PersistentVolume is left.
 	VolumeDeleted bool              `json:"volumeDeleted"`
 	Labels        map[string]string `json:"labels,omitempty"`
@@ -61,6 +65,9 @@ func entryOf(pv *corev1.PersistentVolume) Entry {
 	e := Entry{
 		Volume: pv.Name, Class: volumehelpers.GetPersistentVolumeClass(pv), Size: *pv.Spec.Capacity.Storage(),
 		State: Held, Labels: n.Labels, claimUID: claimUID(pv),
+	}
+	if used, err := strconv.ParseInt(pv.Annotations[volume.AnnotationUsed], 10, 64); err == nil && used >= 0 {
+		e.Used = &used
 	}
 	m, readable := markOf(pv)
 	if readable {

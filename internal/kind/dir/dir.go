@@ -24,8 +24,8 @@ import (
 type Folder struct {
 	// Name is the volume's on its pool.
 	Name string
-	// KubeletDir holds this node's mounts, and ProcDir shows its processes.
-	KubeletDir, ProcDir string
+	// KubeletDir holds this node's mounts. ProcDir and CgroupDir show its processes and its cgroups.
+	KubeletDir, ProcDir, CgroupDir string
 }
 
 var dataFolder = regexp.MustCompile(`/volumes/([^/]+)/data(/|$)`)

@@ -23,3 +23,17 @@ func TestFolderIsKnownByItsPlaceInThePool(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAContainerOfTheGivenPodsIsInThem(t *testing.T) {
+	for cgroup, want := range map[string]bool{
+		"0::/kubepods/burstable/pod12-ab/c1": true,
+		"0::/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod12_ab.slice/cri-containerd-c1.scope": true,
+		"0::/kubepods/burstable/pod12-ab":     false,
+		"0::/kubepods/burstable/pod12-abc/c1": false,
+		"0::/system.slice/kubelet.service":    false,
+	} {
+		if got := inPod(cgroup, []string{"12-ab"}); got != want {
+			t.Errorf("%s: %v", cgroup, got)
+		}
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -26,9 +27,10 @@ import (
 
 // Pools are those of one node.
 type Pools struct {
-	Set                       pool.Set
-	Devices                   *block.Devices
-	Node, KubeletDir, ProcDir string
+	Set                                  pool.Set
+	Devices                              *block.Devices
+	Node, KubeletDir, ProcDir, CgroupDir string
+	Log                                  *slog.Logger
 	// Unfenced fails unless a live read shows that nobody attests this node to be off.
 	Unfenced func(context.Context) error
 	// Cluster returns the identity of this node's cluster.
@@ -56,7 +58,7 @@ func Key(handle volume.Handle) volume.Key {
 func (p *Pools) Volume(handle volume.Handle) *Volume {
 	return &Volume{
 		pools: p, handle: handle, image: p.Devices.Image(Key(handle), "/volumes/"+handle.Name+"/image"),
-		folder: dir.Folder{Name: handle.Name, KubeletDir: p.KubeletDir, ProcDir: p.ProcDir},
+		folder: dir.Folder{Name: handle.Name, KubeletDir: p.KubeletDir, ProcDir: p.ProcDir, CgroupDir: p.CgroupDir},
 	}
 }
 
@@ -160,6 +162,12 @@ func (v *Volume) Stage(ctx context.Context, site kind.Site) error {
 	if found.Kind == volume.KindBlock {
 		return v.image.Stage(ctx, content, site)
 	}
+	if found.Bounded && site.Grant.Access != volume.SharedRead {
+		if err := found.StartQuota(content.Size); err != nil {
+			v.pools.Log.InfoContext(ctx, "a dir volume has no quota, so the node watches its size", "volume", v.handle.Name, "reason", err)
+		}
+		found.HoldToQuota(content.Size) // It may have grown while no node had it.
+	}
 	data, err := found.OpenData(false)
 	if err != nil {
 		return err
@@ -177,7 +185,7 @@ func (v *Volume) Node(site kind.Site, readOnly bool) (string, error) {
 	return v.image.Node(content, site.Path, readOnly)
 }
 
-// Grow makes a staged volume at least so large, and returns its size. A folder has no size to change.
+// Grow makes a staged volume at least so large, and returns its size. A folder's Gauge sees to its quota.
 func (v *Volume) Grow(staged mount.Mount, size int64) (int64, error) {
 	found, content, err := v.content("")
 	if err != nil || found.Kind == volume.KindDir {

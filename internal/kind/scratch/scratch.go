@@ -26,6 +26,7 @@ import (
 	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/internal/linux/safepath"
 	"github.com/belay-storage/belay/internal/pool"
+	"github.com/belay-storage/belay/internal/report"
 	"github.com/belay-storage/belay/internal/volume"
 )
 
@@ -76,7 +77,7 @@ func (s *Store) promise(size int64) (done func(), err error) {
 		done()
 	}
 	return nil, volume.Errorf(volume.Full, "there is no room for %s: the disk has %s to give, and keeps a tenth of itself free. Ask for less, or use another node",
-		pool.FormatSize(size), pool.FormatSize(max(0, room-s.promised.Load())))
+		report.Size(size), report.Size(max(0, room-s.promised.Load())))
 }
 
 // Tidy removes what a crash has left half made or half removed. No volume may be at work.

@@ -36,6 +36,15 @@ func BusyElsewhere(procDir string, wanted func(Mount) bool) (pid int, err error)
 	})
 }
 
+// EachElsewhere calls visit for each such process, with its folder in procDir and the wanted mounts.
+func EachElsewhere(procDir string, wanted func(Mount) bool, visit func(process string, mounts Table)) error {
+	_, err := search(procDir, wanted, func(process string, mounts Table) bool {
+		visit(process, mounts)
+		return false
+	})
+	return err
+}
+
 // search puts a question about each process whose namespace has wanted mounts.
 func search(procDir string, wanted func(Mount) bool, uses func(process string, mounts Table) bool) (pid int, err error) {
 	own, err := os.Readlink("/proc/thread-self/ns/mnt")
