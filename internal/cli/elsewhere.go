@@ -22,12 +22,20 @@ func needsLinux(name string) *cobra.Command {
 	}
 }
 
+// newStatusCommand can show only a cluster.
+func newStatusCommand() *cobra.Command {
+	cmd, format := needsLinux("status"), statusTable
+	cmd.Short, cmd.DisableFlagParsing, cmd.Args = "Show a cluster's volumes, with --cluster", false, cobra.ArbitraryArgs
+	cmd.Flags().VarP(&format, "output", "o", "table or json")
+	addClusterStatus(cmd, &format)
+	return cmd
+}
+
 func runRole([]string) (exit int, handled bool) { return 0, false }
 
 func newAcknowledgeCommand() *cobra.Command { return needsLinux("acknowledge") }
 
 func newMountCommand() *cobra.Command    { return needsLinux("mount") }
-func newStatusCommand() *cobra.Command   { return needsLinux("status") }
 func newUpgradeCommand() *cobra.Command  { return needsLinux("upgrade") }
 func newUnmountCommand() *cobra.Command  { return needsLinux("unmount") }
 func newTryCommand() *cobra.Command      { return needsLinux("try") }

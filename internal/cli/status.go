@@ -23,16 +23,18 @@ func newStatusCommand() *cobra.Command {
 	format := statusTable
 	cmd := &cobra.Command{
 		Use:   "status [MOUNTPOINT]",
-		Short: "Show kept mounts",
+		Short: "Show kept mounts, or a cluster's volumes",
 		Long: `Show this user's kept mounts, or one of them with the files whose writes are not
 stored yet. It answers while a daemon is dead or hung.
 
 On a node, or in its pod of belay-holder, it also shows the volumes of wrapped
-drivers. MOUNTPOINT may then be a PersistentVolume's name.
+drivers. MOUNTPOINT may then be a PersistentVolume's name. With --cluster it
+shows each claim that Belay serves or keeps, from wherever kubectl works.
 
 The exit status is 1 while a file is lost or a store seems damaged.`,
 		Example: `  belay status
-  belay status /mnt/s3 -o json`,
+  belay status /mnt/s3 -o json
+  belay status --cluster`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeMountpoint(&client),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -59,6 +61,7 @@ The exit status is 1 while a file is lost or a store seems damaged.`,
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output",
 		cobra.FixedCompletions([]string{string(statusTable), string(statusJSON)}, cobra.ShellCompDirectiveNoFileComp)))
 	addStateDirFlag(cmd, &client.StateDir)
+	addClusterStatus(cmd, &format)
 	return cmd
 }
 
@@ -78,7 +81,7 @@ func listMounts(cmd *cobra.Command, client onhost.Client, format statusFormat) e
 	case format == statusJSON:
 		return cmp.Or(report.JSON(cmd.OutOrStdout(), mounts), lossesIn(mounts...))
 	case len(mounts) == 0:
-		_, err := fmt.Fprintln(cmd.OutOrStdout(), "No mount is kept.")
+		_, err := fmt.Fprintln(cmd.OutOrStdout(), "No mount is kept on this machine. For a cluster's volumes, add --cluster.")
 		return err
 	}
 	return cmp.Or(writeStatusTable(cmd.OutOrStdout(), mounts, false), lossesIn(mounts...))
