@@ -93,12 +93,12 @@ func (w *sizeWatch) look() (next time.Duration) {
 		err = w.enforce(reading.Fullness)
 	}
 	holds := fmt.Sprintf("it holds %s, and its size is %s. ", report.Size(reading.Used), report.Size(reading.Size))
-	switch {
-	case reading.Fullness == w.told:
-	case reading.Fullness == pooled.Overflowing:
+	switch reading.Fullness {
+	case w.told, pooled.Fits:
+	case pooled.Overflowing:
 		w.tell(w.entry, VolumeFull, holds+"So that it does not fill its pool, it is now read-only for its pods on the node "+w.Name+", and a container "+
 			"with a file open for writing is killed. Raise the claim's request, and restart the containers. A new pod can also delete files.")
-	case reading.Fullness == pooled.Over:
+	case pooled.Over:
 		w.tell(w.entry, VolumeOverSize, holds+"Raise the claim's request or delete files, or it may become read-only as it grows.")
 	}
 	if w.told = reading.Fullness; err != nil && err.Error() != w.complaint {

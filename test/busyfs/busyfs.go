@@ -38,7 +38,10 @@ const (
 func Helper() harness.Helper { return harness.Helper{Name: "busyfs", Run: serve} }
 
 // NeverLists is an argument after which the daemon prints Complaint at each listing, and does not answer.
-const NeverLists, Complaint = "never-lists", "the store is away"
+const NeverLists = "never-lists"
+
+// Complaint is all that the daemon ever says.
+const Complaint = "the store is away"
 
 // Daemon is its recipe.
 func Daemon() harness.Daemon {
