@@ -124,8 +124,12 @@ func (c *checker) checkRollout(p *pod, s *source, mode corev1.PersistentVolumeAc
 	case unhindered:
 		harm = "Nothing keeps it from mounting the volume too, so both write to the same files, or the new pod fails on a lock and the rollout hangs."
 	}
+	fix := "Set spec.strategy.type to Recreate, or use a StatefulSet."
+	if p.Kind == "Rollout" {
+		fix = "Use a canary strategy with maxSurge: 0 and no steps, or a StatefulSet."
+	}
 	c.report(rwoRollingUpdate.On(p.Object, fmt.Sprintf("A rolling update starts the new pod while the old one holds the %s %s. %s", mode, s, harm),
-		"Set spec.strategy.type to Recreate, or use a StatefulSet.").At(p.At("spec", "strategy")).As(severity), s.claim)
+		fix).At(p.At("spec", "strategy")).As(severity), s.claim)
 }
 
 func ofOneReplica(value *intstr.IntOrString, roundUp bool, otherwise int) int {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"sigs.k8s.io/kustomize/api/types"
@@ -50,7 +51,25 @@ type deployer struct {
 		Source      argoSource
 		Sources     []argoSource
 		Destination struct{ Namespace string }
+
+		// Template is an ApplicationSet's.
+		Template struct{ Spec templateSpec }
 	}
+}
+
+// templateSpec says only whether an ApplicationSet's sources have settings, which may hold its generators' variables.
+type templateSpec struct {
+	Source  templateSource
+	Sources []templateSource
+}
+
+type templateSource struct {
+	Path            string
+	Helm, Kustomize json.RawMessage
+}
+
+func (s templateSource) changesFolder() bool {
+	return s.Path != "" && (s.Helm != nil || s.Kustomize != nil)
 }
 
 type argoSource struct {
@@ -61,6 +80,11 @@ type argoSource struct {
 		IgnoreMissingValueFiles bool
 		ValuesObject            helm.Values
 		Parameters              []struct{ Name, Value string }
+	}
+	Kustomize *struct {
+		Namespace, NamePrefix, NameSuffix string
+		Components, Images                []string
+		Patches                           []types.Patch
 	}
 }
 
@@ -85,6 +109,10 @@ func (r *reading) deployments(files []string) []deployment {
 			case "Application.argoproj.io":
 				for _, source := range append(d.Spec.Sources, d.Spec.Source) {
 					all = append(all, r.ofApplication(o, source, d.Spec.Destination.Namespace))
+				}
+			case "ApplicationSet.argoproj.io":
+				if spec := d.Spec.Template.Spec; slices.ContainsFunc(append(spec.Sources, spec.Source), templateSource.changesFolder) {
+					r.gap(file, file, "the Helm and Kustomize settings of the ApplicationSet "+o.Name+" are not applied to its folders")
 				}
 			}
 		}
@@ -139,6 +167,13 @@ func (r *reading) ofHelmRelease(o *manifest.Object, d deployer) deployment {
 
 func (r *reading) ofApplication(o *manifest.Object, source argoSource, namespace string) deployment {
 	dir, root := r.locate(o, source.Path)
+	if k := source.Kustomize; dir != "" && k != nil && !IsChart(dir) {
+		edits := types.Kustomization{Namespace: k.Namespace, NamePrefix: k.NamePrefix, NameSuffix: k.NameSuffix, Components: k.Components, Patches: k.Patches}
+		for _, image := range k.Images {
+			edits.Images = append(edits.Images, argoImage(image))
+		}
+		return deployment{file: o.Position.File, dir: dir, edits: edits}
+	}
 	if dir == "" || !IsChart(dir) {
 		return deployment{}
 	}
@@ -167,6 +202,19 @@ func (r *reading) ofApplication(o *manifest.Object, source argoSource, namespace
 		}
 	}
 	return found
+}
+
+// argoImage reads [OLD=]NAME[:TAG][@DIGEST].
+func argoImage(text string) (image types.Image) {
+	if old, rest, renames := strings.Cut(text, "="); renames {
+		image.Name, text = old, rest
+	}
+	image.NewName, image.Digest, _ = strings.Cut(text, "@")
+	if colon := strings.LastIndex(image.NewName, ":"); colon > strings.LastIndex(image.NewName, "/") {
+		image.NewName, image.NewTag = image.NewName[:colon], image.NewName[colon+1:]
+	}
+	image.Name = cmp.Or(image.Name, image.NewName)
+	return image
 }
 
 func (d *deployment) addValues(file string) {

@@ -59,7 +59,7 @@ func (r *reading) renderKustomizations(files []string, deployments []deployment)
 	}
 }
 
-// deployed returns a folder's kustomization as Flux edits it, or the one that Flux writes for a folder
+// deployed returns a folder's kustomization as its deployer edits it, or the one that Flux writes for a folder
 // without. It returns nil where the files are deployed as they stand.
 func (r *reading) deployed(d deployment, files []string) *kustomization {
 	if d.dir == "" || d.release != nil {

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/belay-storage/belay/internal/manifest"
 )
 
 const claim = `apiVersion: v1
@@ -161,6 +163,28 @@ spec: {destination: {namespace: sales}, source: {path: chart, helm: {valueFiles:
 	const want = "docs/wiki at store/claim.yaml:1, press/blog-b at chart/templates/claim.yaml:2, sales/shop-p at chart/templates/claim.yaml:2"
 	if got := claims(in); got != want || len(in.Problems) > 0 || len(in.Gaps) != 1 || in.Gaps[0].File != "chart/values-test.yaml" {
 		t.Errorf("got %s, %v and %v", got, in.Problems, in.Gaps)
+	}
+}
+
+func TestArgosKustomizeSettingsAreAppliedOrReported(t *testing.T) {
+	inFolder(t, map[string]string{
+		"argo.yaml": `apiVersion: argoproj.io/v1alpha1
+kind: Application
+metadata: {name: shop}
+spec: {source: {path: app, kustomize: {namespace: sales, namePrefix: x-, images: ["site=mirror:5000/site:2"]}}}`,
+		"set.yaml": `apiVersion: argoproj.io/v1alpha1
+kind: ApplicationSet
+metadata: {name: all}
+spec: {template: {spec: {source: {path: "{{path}}", helm: {valueFiles: ["{{name}}.yaml"]}}}}}`,
+		"app/kustomization.yaml": "resources: [all.yaml]",
+		"app/all.yaml":           claim + "---\n" + site,
+	})
+	in := Read(Options{Reader: manifest.Reader{KeepJSON: true}}, ".")
+	if got := claims(in); got != "sales/x-files at app/all.yaml:1" || len(in.Problems) > 0 || len(in.Gaps) != 1 || in.Gaps[0].File != "set.yaml" {
+		t.Errorf("got %s, %v and %v", got, in.Problems, in.Gaps)
+	}
+	if got := string(in.Workloads()[0].JSON); !strings.Contains(got, `"mirror:5000/site:2"`) {
+		t.Errorf("the image is not replaced in %s", got)
 	}
 }
 
