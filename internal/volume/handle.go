@@ -22,21 +22,28 @@ type Handle struct {
 
 const scratchPrefix = "scratch:"
 
+// The lengths are checked apart, because a counted repeat costs each process memory at its start.
 var (
-	poolName   = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,30}[a-z0-9])?$`)
+	poolName   = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`)
+	driverName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 	poolID     = regexp.MustCompile(`^[0-9a-f]{16}$`)
-	folderName = regexp.MustCompile(`^[a-z0-9][-a-z0-9.]{0,62}$`)
+	folderName = regexp.MustCompile(`^[a-z0-9][-a-z0-9.]*$`)
 )
 
+// IsDriverName says whether a text can name a CSI driver, and its folder.
+func IsDriverName(text string) bool { return len(text) <= 128 && driverName.MatchString(text) }
+
 // IsPoolName says whether a text is a DNS label of at most 32 characters.
-func IsPoolName(text string) bool { return poolName.MatchString(text) }
+func IsPoolName(text string) bool { return len(text) <= 32 && poolName.MatchString(text) }
+
+func isFolderName(text string) bool { return len(text) <= 63 && folderName.MatchString(text) }
 
 // Valid says whether the ID has the form of one.
 func (id PoolID) Valid() bool { return poolID.MatchString(string(id)) }
 
 // FolderName returns the name itself if it is safe in a path and a handle, and otherwise a digest.
 func FolderName(name string) string {
-	if folderName.MatchString(name) {
+	if isFolderName(name) {
 		return name
 	}
 	return "v-" + string(ID(name).Key())
@@ -48,7 +55,7 @@ func (h Handle) ID() ID { return ID("pool:" + h.Pool + ":" + string(h.PoolID) + 
 // ParseHandle says whether an ID is that of a volume on a pool.
 func ParseHandle(id ID) (Handle, bool) {
 	parts := strings.Split(string(id), ":")
-	if len(parts) != 4 || parts[0] != "pool" || !IsPoolName(parts[1]) || !PoolID(parts[2]).Valid() || !folderName.MatchString(parts[3]) {
+	if len(parts) != 4 || parts[0] != "pool" || !IsPoolName(parts[1]) || !PoolID(parts[2]).Valid() || !isFolderName(parts[3]) {
 		return Handle{}, false
 	}
 	return Handle{Pool: parts[1], PoolID: PoolID(parts[2]), Name: parts[3]}, true

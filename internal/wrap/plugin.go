@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/belay-storage/belay/internal/volume"
 )
 
 const defaultSocket = "csi.sock"
@@ -106,14 +108,13 @@ func isHelper(c container) bool {
 
 var (
 	belowPlugins = regexp.MustCompile(`^.*/(?:csi-)?plugins/([^/]+)/`)
-	driverName   = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
 	notInAName   = regexp.MustCompile(`^[^A-Za-z0-9]+|[^A-Za-z0-9._-]`)
 )
 
 // pluginFolder returns NAME of a node's file below KUBELET/plugins/NAME, or "".
 func pluginFolder(file string) string {
 	// Kubelet keeps its staging paths in kubernetes.io.
-	if match := belowPlugins.FindStringSubmatch(file); match != nil && match[1] != "kubernetes.io" && driverName.MatchString(match[1]) {
+	if match := belowPlugins.FindStringSubmatch(file); match != nil && match[1] != "kubernetes.io" && volume.IsDriverName(match[1]) {
 		return match[1]
 	}
 	return ""
@@ -138,7 +139,7 @@ func (p pod) describe(c container, owner string) Plugin {
 		plugin.Driver = cmp.Or(plugin.Driver, pluginFolder(f.onNode+"/"))
 	}
 	for _, name := range []string{c.flags["drivername"], c.variables["DRIVER_NAME"], plugin.Driver} {
-		if driverName.MatchString(name) && !slices.Contains(plugin.Names, name) {
+		if volume.IsDriverName(name) && !slices.Contains(plugin.Names, name) {
 			plugin.Names = append(plugin.Names, name)
 		}
 	}

@@ -253,7 +253,7 @@ func FuzzRecordAndCommand(f *testing.F) {
 		if again, _, err := Wrap(pod, "x", Options{}); err == nil && !Runs(&again.Spec) {
 			t.Errorf("it is not wrapped: %+v", again)
 		}
-		if plugin := Describe(pod, command); !driverName.MatchString(plugin.Driver) || strings.Contains(plugin.Socket, "/") {
+		if plugin := Describe(pod, command); !volume.IsDriverName(plugin.Driver) || strings.Contains(plugin.Socket, "/") {
 			t.Errorf("the wrapper would refuse %+v", plugin)
 		}
 	})

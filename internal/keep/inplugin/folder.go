@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 
 	"golang.org/x/sys/unix"
 
@@ -26,11 +25,9 @@ const (
 	mountNoteVersion = 1
 )
 
-var driverName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
-
 // CheckDriver refuses a name that cannot be a folder's.
 func CheckDriver(name string) error {
-	if !driverName.MatchString(name) {
+	if !volume.IsDriverName(name) {
 		return fmt.Errorf("%q is not the name of a driver, such as s3.csi.example.org", name)
 	}
 	return nil
