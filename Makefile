@@ -54,7 +54,7 @@ lint: $(GOLANGCI_LINT) ## run golangci-lint, without and with the tests' build t
 soak: race soak-mounts soak-clusters soak-drills soak-kernel soak-install ## the race detector and every soak-* below
 
 race: packages ## run with the race detector what make test runs without
-	CI=true hack/test.sh ./api/... ./internal/... ./test/nodeplugin ./test/wrapper ./test/guarantees ./test/storm
+	CI=true hack/test.sh ./api/... ./internal/... ./test/nodeplugin ./test/wrapper ./test/guarantees ./test/storm ./test/lifecycle
 
 # CI=true turns a skip into a failure: a soak that skipped a daemon proves nothing.
 soak-mounts: packages current-daemons ## kill each daemon 1,000 times under load (needs root)

@@ -1,9 +1,9 @@
 #!/bin/sh
 # Runs the tests, and then says which were skipped and why.
 #
-# The race detector is in the packages that link no Kubernetes, and in the belay that the tests of
-# a mount's lifecycle start. Compiling Kubernetes for it takes minutes, and it triples the work of the
-# guarantees and the storms. So the rest have it only when arguments name them: those go to `go test -race`.
+# The race detector is in the packages that link no Kubernetes, and in the belay of all but the three longest
+# suites of kept mounts, whose work it would triple. Compiling Kubernetes for it takes minutes. So the rest have
+# it only when arguments name them: those go to `go test -race`.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -17,8 +17,9 @@ export CGO_ENABLED=0
 export RAPID_SEED="${BELAY_SEED:-1}"
 status=0
 # Go's test cache does not know of the binary that the tests build, nor of the daemons.
+# make test has run go vet already.
 # env undoes what a shell does to a background job, which would ignore Ctrl-C.
-run() { env --default-signal=INT go test -count=1 -timeout 30m "$@"; }
+run() { env --default-signal=INT go test -count=1 -vet=off -timeout 30m "$@"; }
 
 if echo '#include <stdlib.h>' | "$(go env CC)" -E - >/dev/null 2>&1; then
 	race() { (CGO_ENABLED=1 && run -race "$@"); }
@@ -39,15 +40,16 @@ if [ $# -gt 0 ]; then
 	race "$@" || status=$?
 else
 	# A lab takes most of the processor, so only the unit tests run beside it.
-	run -p 2 ./test/drills ./test/volumes ./test/guard ./test/cluster ./test/predict ./test/wrapped &
+	run -p 2 ./test/drills ./test/volumes ./test/guard ./test/cluster ./test/predict &
 	labs=$!
 	units=$(go list -f '{{.ImportPath}} {{.Deps}}' ./api/... ./cmd/... ./internal/...)
 	race $(echo "$units" | awk '!/k8s.io/ { print $1 }') || status=$?
 	run $(echo "$units" | awk '/k8s.io/ { print $1 }') || status=$?
 	wait "$labs" || status=$?
-	(BELAY_RACE=0 && run -p 2 ./test/guarantees ./test/storm) &
+	(BELAY_RACE=0 && run -p 3 ./test/guarantees ./test/storm ./test/lifecycle) &
 	long=$!
-	run -p 2 $(go list ./test/... | grep -Ev '/test/(drills|volumes|guard|cluster|predict|wrapped|guarantees|storm)$') || status=$?
+	# The lab of test/wrapped is small, and mostly waits.
+	run -p 1 $(go list ./test/... | grep -Ev '/test/(drills|volumes|guard|cluster|predict|guarantees|storm|lifecycle)$') || status=$?
 	wait "$long" || status=$?
 fi
 

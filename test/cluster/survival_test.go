@@ -64,6 +64,7 @@ func TestWritersSurvive(t *testing.T) {
 		})
 	}
 
+	suite.Step(t, "StatusShowsEachVolume", s.wantInStatus)
 	suite.Step(t, "DaemonsAreUnprivileged", s.wantUnprivileged)
 	suite.Step(t, "SecretsStayInMemory", func(t *testing.T) { wantNoLeak(t, s.volumes...) })
 	suite.Step(t, "NoListWasStale", wantNoStaleList)
