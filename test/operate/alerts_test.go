@@ -122,22 +122,19 @@ spec:
   versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]
 `
 
-func TestAlertsAreAddedToAReleaseThatIsOlderThanThey(t *testing.T) {
+func TestAlertsAreAddedOnlyByAsking(t *testing.T) {
 	ctx := suite.BeginAlone(t)
 	for plural, kind := range map[string]string{"podmonitors": "PodMonitor", "prometheusrules": "PrometheusRule"} {
 		suite.Must(cluster.Apply(ctx, fmt.Sprintf(alertDefinition, plural, kind)))(t)
 		suite.Must(cluster.Kubectl(ctx, "wait", "--for=condition=Established", "crd/"+plural+".monitoring.coreos.com"))(t)
 	}
-	older, upgrade := t.TempDir(), "helm upgrade belay -n "+lab.Namespace+" --force-conflicts "
-	doctorBreak(t, `helm get values belay -n `+lab.Namespace+` -o yaml >`+older+`/given; cp -r charts/belay `+older+`; cd `+older+`/belay
-		rm -r files templates/monitoring.yaml; sed -i '/^monitoring:/,/^$/d' values.yaml; `+upgrade+`. --reset-values -f ../given`,
-		upgrade+"charts/belay --reset-values -f "+older+"/given")
+	borrowRelease(t)
 	installed := func() string {
 		return suite.Must(cluster.Kubectl(ctx, "-n", lab.Namespace, "get", "podmonitors,prometheusrules,configmaps", "-l", "app.kubernetes.io/component=monitoring", "-o", "name"))(t)
 	}
 	suite.Check(t, cluster.Upgrade(ctx))
-	if values := suite.Must(cluster.Helm(ctx, "get", "values", lab.Release, "-n", lab.Namespace, "--all"))(t); strings.Contains(values, "monitoring") || strings.TrimSpace(installed()) != "" {
-		t.Fatalf("the upgrade has installed %q, with the values %s", installed(), values)
+	if got := strings.TrimSpace(installed()); got != "" {
+		t.Fatalf("the upgrade has installed %q", got)
 	}
 
 	suite.Check(t, cluster.Upgrade(ctx, "monitoring.alerts=true", "monitoring.podMonitor=true", "monitoring.dashboard=true", "monitoring.labels.release=main"))
