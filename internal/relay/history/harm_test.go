@@ -125,6 +125,26 @@ func TestFullStoreKeepsTheFileThatWasToBeReplaced(t *testing.T) {
 	}
 }
 
+func TestAFileWithTheSizeAndTimeOfTheOneThatItReplacedIsKnownByItsBytes(t *testing.T) {
+	a := newApplication(1)
+	a.put("main", "old")
+	a.make("lock", unix.S_IFREG|0o644, "")
+	inOneSecond := func() {
+		for _, i := range a.store.inodes {
+			i.attr.Mtime = 1e18
+		}
+	}
+	inOneSecond()
+	a.begin()
+	a.write("lock", 0, []byte("new"))
+	a.moveOver("lock", "main")
+	inOneSecond()
+	report, err := a.tree.Repair(a.store, a.conditions())
+	if got := a.store.text("main"); err != nil || got != "new" || len(report.Repaired)+len(report.Losses) > 0 {
+		t.Errorf("the file has %q, and the repair gives %+v, %v", got, report, err)
+	}
+}
+
 func TestDaemonThatCannotRenameGetsARewrittenFile(t *testing.T) {
 	a, store := withOld("old", "f")
 	a.truncate("f", 0)

@@ -73,6 +73,9 @@ func (s *survey) identify() error {
 			s.identifyFolder(at)
 		}
 	}
+	if err := s.tellLookalikesApart(); err != nil {
+		return err
+	}
 	if err := s.findMoved(false); err != nil {
 		return err
 	}
@@ -177,7 +180,27 @@ func (s *survey) isAnother(o *object, at *sighting) bool {
 		return other.seen && at.attr.Size == other.before.Size && at.attr.Mtime == other.before.Mtime
 	}
 	telling := o.old || at.attr.Mtime%int64(time.Millisecond) != 0 && (o.content == nil || o.content.Whole())
-	return telling && !exactly(o) && (o.set&Mtime == 0 || at.attr.Mtime != o.want.Mtime) && slices.ContainsFunc(at.seen(), exactly)
+	return telling && at.hasBytesOf != o && !exactly(o) && (o.set&Mtime == 0 || at.attr.Mtime != o.want.Mtime) && slices.ContainsFunc(at.seen(), exactly)
+}
+
+// tellLookalikesApart is for a store with coarse times, where a file can have just the size and time of
+// the one that it has replaced. If the history has all its bytes, those decide.
+func (s *survey) tellLookalikesApart() error {
+	for _, at := range s.all {
+		o := at.expected()
+		if at.err != nil || !at.attr.isFile() || o == nil || !o.old || o.content == nil || !o.content.Whole() || !s.isAnother(o, at) ||
+			slices.ContainsFunc(at.candidates(), func(other *object) bool { return other != o && other.alive() }) {
+			continue
+		}
+		finding, err := s.compare(s.store, o, at)
+		if unlessRefused(err) != nil {
+			return err
+		}
+		if err == nil && finding.Verdict == Same {
+			at.hasBytesOf = o
+		}
+	}
+	return nil
 }
 
 // likeliest narrows the places of an old object by each piece of evidence that leaves any.

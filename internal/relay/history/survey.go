@@ -35,6 +35,8 @@ type sighting struct {
 	// seenCandidates and file save work while it is compared with each of its many candidates.
 	seenCandidates []*object
 	file           *lazyFile
+	// hasBytesOf is an object whose bytes it has, though its size and time are those of another.
+	hasBytesOf *object
 }
 
 // survey is a look at the store. It changes nothing but the modes that would keep it out.
