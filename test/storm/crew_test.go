@@ -148,6 +148,10 @@ func (c *crew) advance() error {
 		}
 		return nil
 	})
+	if stuck != nil {
+		status, err := c.mount.Status()
+		stuck = errors.Join(fmt.Errorf("%w, and the daemon has had the call %q for %.0f ms", stuck, status.OldestRequest, status.OldestRequestMs), err)
+	}
 	return errors.Join(stuck, c.failure())
 }
 
