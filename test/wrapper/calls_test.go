@@ -116,12 +116,7 @@ func TestAPrivateMountWithoutAPodIsKept(t *testing.T) {
 }
 
 func TestASlowDaemonDoesNotFailAnotherVolume(t *testing.T) {
-	t.Parallel()
-	node := rig.NewWrapped(t)
-	node.Flags = []string{"--give-up", "6s"}
-	node.StartHolder()
-	node.StartContainer()
-	node.AwaitPlugin()
+	node := givingUpAfter(t, "6s")
 	slow, quick := use(t, node, "slow", lazyfs.SlowArchive(10*time.Second)), use(t, node, "quick", harness.Dummyfs())
 	slow.must(errors.Join(slow.work(), quick.work()))
 	saver := slow.serving()

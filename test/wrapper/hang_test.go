@@ -8,16 +8,10 @@ import (
 
 	"github.com/belay-storage/belay/test/busyfs"
 	"github.com/belay-storage/belay/test/harness"
-	"github.com/belay-storage/belay/test/rig"
 )
 
 func TestStoppedDaemonGoesOnAndAHungOneIsRestarted(t *testing.T) {
-	t.Parallel()
-	node := rig.NewWrapped(t)
-	node.Flags = []string{"--give-up", "2s"}
-	node.StartHolder()
-	node.StartContainer()
-	node.AwaitPlugin()
+	node := givingUpAfter(t, "2s")
 	s := use(t, node, "data", busyfs.Daemon())
 	first := s.serving()
 	s.must(first.Signal(syscall.SIGSTOP))

@@ -114,12 +114,7 @@ func TestAnUnwrappedPluginEndsTheMountsAtOnceAndWhatWasNotStoredIsRescued(t *tes
 }
 
 func TestCallersAreFreedIfNoPluginComesBackAndServedOnceOneDoes(t *testing.T) {
-	t.Parallel()
-	node := rig.NewWrapped(t)
-	node.Flags = []string{"--give-up", "2s"}
-	node.StartHolder()
-	node.StartContainer()
-	node.AwaitPlugin()
+	node := givingUpAfter(t, "2s")
 	s := use(t, node, "volume", harness.Dummyfs())
 	s.must(s.work())
 	s.End(syscall.SIGKILL)

@@ -49,7 +49,19 @@ type scene struct {
 func started(t *testing.T, flags ...string) *rig.Wrapped {
 	t.Helper()
 	t.Parallel()
-	node := rig.NewWrapped(t, flags...)
+	return start(rig.NewWrapped(t, flags...))
+}
+
+// givingUpAfter is started, with another --give-up for the wrapper.
+func givingUpAfter(t *testing.T, patience string) *rig.Wrapped {
+	t.Helper()
+	t.Parallel()
+	node := rig.NewWrapped(t)
+	node.Flags = []string{"--give-up", patience}
+	return start(node)
+}
+
+func start(node *rig.Wrapped) *rig.Wrapped {
 	node.StartHolder()
 	node.StartContainer()
 	node.AwaitPlugin()
