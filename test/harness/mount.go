@@ -173,6 +173,9 @@ func (m *Mount) Unmount() error {
 	if err != nil {
 		return err
 	}
+	if m.plain {
+		m.dropCopies()
+	}
 	code, err := m.Foreground.Wait(Patience)
 	if err == nil && code != 0 && !m.plain {
 		return fmt.Errorf("belay mount ended with status %d", code)
@@ -187,6 +190,14 @@ func (m *Mount) Unmount() error {
 		})
 	}
 	return err
+}
+
+// dropCopies is for a daemon that outlives its unmount. A mount namespace that another test has made
+// meanwhile has a copy of the mount, which the kernel takes away only with the folder.
+func (m *Mount) dropCopies() {
+	if _, err := m.Foreground.Wait(2 * time.Second); err != nil && unix.Rmdir(m.Dir) == nil {
+		_ = unix.Mkdir(m.Dir, 0o755) // Whoever needs it again hears of a failure.
+	}
 }
 
 // Close aborts the mount and kills its processes, whatever state they are in. It
