@@ -100,16 +100,16 @@ func TestOnlyOpenShiftGetsConstraintsAndThereEachPodHasOne(t *testing.T) {
 
 func TestValuesAreHeldToTheChartsSchema(t *testing.T) {
 	for set, want := range map[string]string{
-		"trash.retension=7d":           "no value trash.retension",
-		"trash.retention=soon":         `trash.retention is "soon"`,
-		"kubeletDir=/var/../etc":       "must be of the form",
-		"controller.replicas=-1":       "at least 0",
-		"controller.replicas=two":      "type integer",
-		"deadNodes.maxDownPercent=101": "at most 100",
-		"admission.lost=maybe":         "one of",
-		"pools[0].name=a":              "pools[0].path is missing",
-		"podAnnotations.a=1":           "podAnnotations.a is 1",
-		"image=null":                   "image is missing",
+		"trash.retension=7d":           `additional properties ["retension"]`,
+		"trash.retention=soon":         `"soon" does not match`,
+		"kubeletDir=/var/../etc":       `"/var/../etc" does not match`,
+		"controller.replicas=-1":       "replicas: minimum",
+		"controller.replicas=two":      `want "integer"`,
+		"deadNodes.maxDownPercent=101": "maxDownPercent: maximum",
+		"admission.lost=maybe":         "any of: [deny warn off false]",
+		"pools[0].name=a":              `missing properties: ["path"]`,
+		"podAnnotations.a=1":           `want "string"`,
+		"image=null":                   `missing properties: ["image"]`,
 	} {
 		_, err := renderWith(t, Build{}, set)
 		wantError(t, err, want)
