@@ -105,6 +105,8 @@ func (c *Controller) keep(ctx context.Context, r *record) (again time.Duration, 
 	if due.secret {
 		if _, err := c.secretFor(ctx, r.Source, revised.Secret); err != nil {
 			due.secret, trouble.secret = false, err.Error()
+		} else if len(pods) >= mostPods && r.triesSecret() {
+			due.secret, trouble.secret = false, fmt.Sprintf("it has %d mount pods already. The newest gets the Secret's latest values at its next try", len(pods))
 		}
 	}
 	t, err := c.takeTurn(ctx, r, pods, due, revised)

@@ -19,6 +19,9 @@ const (
 	rollPoll = 2 * time.Second
 	// rollPatience is how long a node may keep the turn.
 	rollPatience = 5 * time.Minute
+	// mostPods is how many of a record's pods may pile up through changes of its Secret, which a tenant can make.
+	// Those that have failed stay until a newer one serves.
+	mostPods = 5
 )
 
 // subject is what has changed, in words for a message.

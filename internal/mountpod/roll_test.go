@@ -283,6 +283,46 @@ func TestOnlyNewValuesOfASecretRollItsVolumes(t *testing.T) {
 	})
 }
 
+func TestAKeyCanBeRenamedInTheProfileAndTheSecretTogether(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		f.editSecret(func(secret *corev1.Secret) { secret.Data = map[string][]byte{"token": []byte("rotated")} })
+		f.setProfile(`{secret: [{key: token}], cache: {mountPath: /cache}}`)
+		pod := f.unready(1)[0]
+		f.start(pod, corev1.ConditionFalse)
+		if got, _ := f.delivered.Load(pod.Name); got != `{"token":"cm90YXRlZA=="}` {
+			f.t.Errorf("the new pod got %v", got)
+		}
+	})
+}
+
+func TestASecretThatKeepsChangingDoesNotFillANodeWithPods(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		f.setPassword("wrong")
+		newest := f.fail()
+		for i := range 20 {
+			f.setPassword(fmt.Sprint("wrong", i))
+			pass(time.Minute)
+			pods, err := f.podsOf(f.t.Context(), "v")
+			check(f.t, err)
+			for _, pod := range pods {
+				if stampOf(f.t, pod) > stampOf(f.t, newest) {
+					newest = pod
+					f.failing.Store(pod.Name, true)
+					f.start(pod, corev1.ConditionFalse)
+				}
+			}
+		}
+		f.setPassword("rotated")
+		f.unready(4)
+		f.wantEvent(reasonSecretUnavailable, "has 5 mount pods")
+		if got, _ := f.delivered.Load(newest.Name); got != `{"password":"cm90YXRlZA=="}` {
+			f.t.Errorf("the newest pod got %v", got)
+		}
+		f.start(newest, corev1.ConditionTrue)
+		f.complete(3)
+	})
+}
+
 func TestALostPodIsNotMadeWithAStaleKey(t *testing.T) {
 	inFleet(t, func(f *fleet) {
 		pods := f.want(3, 3)

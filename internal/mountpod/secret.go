@@ -65,6 +65,11 @@ func (r *record) secretKeys() []inpod.SecretKey {
 	return keys
 }
 
+// triesSecret says that the record's daemon is for values that have yet to work. Each delivery brings its pod the latest.
+func (r *record) triesSecret() bool {
+	return r.Daemon.SecretStamp != 0 && (r.Proven == nil || r.Daemon.SecretStamp > r.Proven.SecretStamp)
+}
+
 // delivery is the schedule for one pod that is not Ready. It goes by this process's clock, and not by a node's.
 type delivery struct {
 	pod      types.UID
@@ -128,6 +133,10 @@ func (c *Controller) exec(ctx context.Context, pod podState, stdin []byte, comma
 
 func (c *Controller) send(ctx context.Context, r *record, pod podState) {
 	values, err := c.secretFor(ctx, r.Source, r.secretKeys())
+	// A key that only the old daemon needs may have left the Secret.
+	if err != nil && r.Proven != nil && pod.revision == r.Daemon.revision() {
+		values, err = c.secretFor(ctx, r.Source, r.Daemon.Secret)
+	}
 	if err != nil {
 		c.tell(ctx, r, true, reasonSecretUnavailable, fmt.Sprintf("The volume %s cannot be mounted again on %s, because %s", r.Source.Name, r.Node, err))
 		return
