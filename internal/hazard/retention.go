@@ -71,10 +71,15 @@ func RetentionSetting(object metav1.Object) string {
 	return cmp.Or(object.GetAnnotations()[RetentionKey], object.GetLabels()[RetentionKey])
 }
 
-// ClaimRetentionSetting is RetentionSetting for a claim: that of a generic ephemeral volume, or of a tool's Temporary one, is off unless it says otherwise.
+// ClaimRetentionSetting is RetentionSetting for a claim: that of a generic ephemeral volume, or of a tool's Temporary one, is off unless it says otherwise,
+// or its volume may have had data before it.
 func ClaimRetentionSetting(claim *corev1.PersistentVolumeClaim) string {
 	setting := RetentionSetting(claim)
-	if setting == "" && (Ephemeral(claim) || Temporary(claim)) {
+	// A provisioner names a volume after the claim that it makes it for.
+	own := claim.Spec.VolumeName == "" || strings.HasSuffix(claim.Spec.VolumeName, "-"+string(claim.UID))
+	// Pods that take any free local disk would soon have them all in the trash.
+	anyFree := claim.Spec.Selector == nil && metav1.HasAnnotation(claim.ObjectMeta, BoundByController)
+	if setting == "" && (Ephemeral(claim) && (own || anyFree) || Temporary(claim) && own) {
 		return RetentionOff.String()
 	}
 	return setting

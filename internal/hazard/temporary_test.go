@@ -54,3 +54,33 @@ func TestOnlyAToolsTemporaryClaimsSkipTheTrash(t *testing.T) {
 		}
 	}
 }
+
+func TestAVolumeThatWasThereBeforeItsTemporaryClaimGoesToTheTrash(t *testing.T) {
+	for _, c := range []struct {
+		what, owner, volume    string
+		named, selected, skips bool
+	}{
+		{"one made for a workspace", "tekton.dev/v1 TaskRun", "pvc-uid", false, false, true},
+		{"one that a workspace names", "tekton.dev/v1 TaskRun", "pvc-earlier", true, false, false},
+		{"one that a workspace was given", "tekton.dev/v1 TaskRun", "archive", false, false, false},
+		{"one made for a pod", "v1 Pod", "pvc-uid", false, false, true},
+		{"one that a pod names", "v1 Pod", "pvc-earlier", true, false, false},
+		{"one that a pod selects", "v1 Pod", "archive", false, true, false},
+		{"any free disk for a pod", "v1 Pod", "local-pv-1", false, false, true},
+	} {
+		apiVersion, kind, _ := strings.Cut(c.owner, " ")
+		claim := &corev1.PersistentVolumeClaim{Spec: corev1.PersistentVolumeClaimSpec{VolumeName: c.volume}, ObjectMeta: metav1.ObjectMeta{
+			Name: "run-0a1b2c3d4e", UID: "uid",
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: apiVersion, Kind: kind, Name: "run", Controller: new(true)}},
+		}}
+		if !c.named {
+			claim.Annotations = map[string]string{BoundByController: "yes"}
+		}
+		if c.selected {
+			claim.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"data": "archive"}}
+		}
+		if got := ClaimRetentionSetting(claim); (got == "off") != c.skips {
+			t.Errorf("%s: the setting is %q", c.what, got)
+		}
+	}
+}
