@@ -70,6 +70,24 @@ func TestEachHookIsKnownAndNoneToUninstallNeedsAPod(t *testing.T) {
 	}
 }
 
+// A failed `belay install` leaves the trash's policy without its binding.
+func TestHelmTriesAPodBeforeItBindsTheTrash(t *testing.T) {
+	loaded, err := loadChart(Build{})
+	check(t, err)
+	for _, bound := range []bool{false, true} {
+		r, err := render(loaded, helm.Release{Name: "belay", Namespace: "storage"}, helm.Live{Revision: 2, Lookup: func(_, kind, _, name string) (map[string]any, error) {
+			if name == "belay-trash" && (bound || kind != kindBinding) {
+				return map[string]any{"kind": kind}, nil
+			}
+			return map[string]any{}, nil
+		}})
+		check(t, err)
+		if events := r.hookObjects.find("Pod", "belay-preflight").GetAnnotations()[release.HookAnnotation]; strings.Contains(events, "pre-upgrade") == bound {
+			t.Errorf("with a binding: %t, the pod runs at %s", bound, events)
+		}
+	}
+}
+
 func TestOnlyOpenShiftGetsConstraintsAndThereEachPodHasOne(t *testing.T) {
 	const kind = "SecurityContextConstraints"
 	plain, err := renderWith(t, Build{}, "")

@@ -1,11 +1,11 @@
 {{- /*
 The trash's policy holds every deleted claim's volume until the guard has seen to it. So nothing is installed
 before a pod like the guard has run, with the rights of the nodes' pods. An upgrade needs that only while it is
-to bring the policy, as after a failed install. `belay install` runs copies of this pod on the nodes instead.
+to bind the policy, as after a failed install. `belay install` runs copies of this pod on the nodes instead.
 */}}
 {{- $hooks := "pre-install" }}
 {{- $trash := and .Values.guard.enabled .Values.trash.enabled }}
-{{- if and $trash (not (lookup "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" "" "belay-trash")) }}
+{{- if and $trash (not (lookup "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicyBinding" "" "belay-trash")) }}
 {{- $hooks = "pre-install,pre-upgrade" }}
 {{- end }}
 {{- $kubelet := or .Values.driver.enabled .Values.sentinel.enabled }}
