@@ -131,13 +131,12 @@ func (i *installation) obsolete(ctx context.Context) (objects, error) {
 
 // refuseHarm keeps an upgrade from doing to a part what an uninstall would refuse.
 func (i *installation) refuseHarm(ctx context.Context, obsolete objects) error {
+	// An attempt that failed may have been applied all the same.
 	moved := func(path ...string) bool {
-		current := i.history.current()
-		if current == nil {
-			return false
-		}
-		before := cmp.Or(textAt(current.Config, path...), textAt(current.Chart.Values, path...))
-		return before != "" && before != i.value(path...)
+		return slices.ContainsFunc(i.history.sinceComplete(), func(r *revision) bool {
+			before := cmp.Or(textAt(r.Config, path...), textAt(r.Chart.Values, path...))
+			return before != "" && before != i.value(path...)
+		})
 	}
 	driver := obsolete.has(kindDaemonSet, "belay-node") || moved("stateDir")
 	holder := obsolete.has(kindDaemonSet, "belay-holder") || moved("holder", "stateDir")

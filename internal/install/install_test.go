@@ -207,6 +207,21 @@ func TestAHistoryKnowsWhatMayBeInTheCluster(t *testing.T) {
 	}
 }
 
+func TestAFolderThatAFailedUpgradeMovedIsNotMovedBackUnderItsMounts(t *testing.T) {
+	complete, failed := revisionOf(1, release.StatusDeployed), revisionOf(2, release.StatusFailed)
+	complete.Config, failed.Config = helm.Values{"stateDir": "/old"}, helm.Values{"stateDir": "/new"}
+	i := &installation{
+		Cluster: &Cluster{Client: fake.NewClientset(&corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "belay-system", Name: "mount", Labels: map[string]string{"app.kubernetes.io/component": "mount"}},
+			Spec:       corev1.PodSpec{NodeName: "n1"},
+		})},
+		history: &history{namespace: "belay-system", revisions: []*revision{complete}}, chart: complete.Chart, values: complete.Config,
+	}
+	check(t, i.refuseHarm(t.Context(), nil))
+	i.history.revisions = append(i.history.revisions, failed)
+	wantError(t, i.refuseHarm(t.Context(), nil), "move its folder")
+}
+
 func TestABelayThatIsAnothersIsLeftAlone(t *testing.T) {
 	withRole := func(annotations map[string]string) *Cluster {
 		return &Cluster{Client: fake.NewClientset(&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "belay-node", Annotations: annotations}})}
