@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -144,6 +145,15 @@ func TestASnapshotTakesNoRoomThatIsPromised(t *testing.T) {
 	harness.Check(t, errors.Join(os.MkdirAll(deep, 0o700), os.WriteFile(deep+"/file", harness.Noise(1, 6*mebibyte), 0o600)))
 	wantError(t, errorOf(p.Snapshot(t.Context(), snapshotOf(v, "s"))), volume.Full, "cannot hold")
 	wantEntries(t, p, 2)
+}
+
+func TestAFileOfTheGreatestLengthHidesNoData(t *testing.T) {
+	v := create(t, newPool(t, 8), dir("v", mebibyte))
+	put(t, v, 1, 2*mebibyte)
+	harness.Check(t, os.Truncate(contentFile(v), math.MaxInt64))
+	if used, err := v.Used(t.Context(), mebibyte); err != nil || used != 2*mebibyte {
+		t.Errorf("it uses %d bytes: %v", used, err)
+	}
 }
 
 // A reflink takes its room only when its source is written again.

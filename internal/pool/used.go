@@ -78,7 +78,8 @@ func usage(ctx context.Context, dir *os.File, enough int64, depth int) (total in
 			}
 			if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 				// XFS sets blocks aside beyond the end of a file that grows, and gives them back by itself.
-				total += min(stat.Blocks*512, (stat.Size+4095)&^4095) / max(1, int64(stat.Nlink))
+				allocated := stat.Blocks * 512
+				total += min(allocated, (min(stat.Size, allocated)+4095)&^4095) / max(1, int64(stat.Nlink))
 				continue
 			}
 			fd, err := unix.Openat2(int(dir.Fd()), name, &unix.OpenHow{Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: resolveInside})

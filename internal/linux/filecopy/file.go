@@ -97,7 +97,8 @@ func File(ctx context.Context, to, from *os.File) (shared bool, err error) {
 func eachPiece(ctx context.Context, file *os.File, size int64, visit func(piece []byte, at int64) error) error {
 	buffer := make([]byte, min(size, bufferSize))
 	err := EachExtent(file, size, func(start, end int64) error {
-		for at := start; at < end; at += bufferSize {
+		// A whole step past the end could overflow.
+		for at := start; at < end; at += min(end-at, bufferSize) {
 			n, err := file.ReadAt(buffer[:min(end-at, bufferSize)], at)
 			if err == nil {
 				err = ctx.Err()

@@ -63,7 +63,7 @@ func (s *parts) take(ctx context.Context, found *os.File, original status, xattr
 	if err := s.empty(p); err != nil {
 		return p, err
 	}
-	p.room = min(original.allocated, (original.size+blockSize-1)/blockSize*blockSize)
+	p.room = min(original.allocated, (min(original.size, original.allocated)+blockSize-1)/blockSize*blockSize)
 	err := s.grow(p.room)
 	if err == nil {
 		err = s.fill(ctx, p, found, original)

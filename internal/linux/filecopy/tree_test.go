@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -130,6 +131,29 @@ func TestACopyKeepsAllThatAFolderHas(t *testing.T) {
 			j.wantSame()
 			sh(t, j.to, `[ $(du -k sparse | cut -f1) -lt 100 ]; [ "$(tail -c 4 sparse)" = end ]; [ $(stat -c %s sparse) = $(stat -c %s ../from/sparse) ]`)
 		})
+	}
+}
+
+// XFS, ZFS and tmpfs let anyone make such a file.
+func TestAFileOfTheGreatestLengthIsCopiedAndCounted(t *testing.T) {
+	on := t.TempDir()
+	harness.Check(t, unix.Mount("memory", on, "tmpfs", 0, "size=8m"))
+	t.Cleanup(func() { harness.Check(t, unix.Unmount(on, unix.MNT_DETACH)) })
+	j, room := newJob(t, on), int64(0)
+	j.Room = func(total int64) error { room = total; return nil }
+	const at = math.MaxInt64 - bufferSize/2
+	file, err := os.Create(j.from + "/long")
+	harness.Check(t, err)
+	_, err = file.WriteAt([]byte("x"), at)
+	harness.Check(t, errors.Join(err, file.Truncate(math.MaxInt64), file.Close()))
+	j.run()
+	j.wantSame()
+	copied, err := os.Open(j.to + "/long")
+	harness.Check(t, err)
+	defer copied.Close()
+	found := make([]byte, 1)
+	if _, err := copied.ReadAt(found, at); err != nil || string(found) != "x" || room < blockSize {
+		t.Errorf("the copy has %q, and asked for %d bytes: %v", found, room, err)
 	}
 }
 
