@@ -23,6 +23,8 @@ const (
 	surveyEvery = 2 * time.Second
 	// measureFor limits the walks of one survey. What they do not reach counts as still to be written.
 	measureFor = 10 * time.Second
+	// roomPatience limits the wait for another call to end, since a copy may never do so.
+	roomPatience = 3 * time.Second
 )
 
 // promise is the room of one volume.
@@ -83,6 +85,8 @@ func (p *Pool) reserve(ctx context.Context, root *os.Root, name string, from, to
 		}
 		select {
 		case <-again:
+		case <-time.After(roomPatience):
+			return err
 		case <-ctx.Done():
 			return err
 		}
@@ -102,7 +106,7 @@ func (p *Pool) tryReserve(root *os.Root, name string, from, to int64) (<-chan st
 	}
 	_, free, err := space(root)
 	more := to - from
-	if err == nil && more <= free-overhead && more > free-overhead-l.owed && l.open == 0 {
+	if err == nil && more <= free-overhead && more > free-overhead-l.owed {
 		if err = p.survey(root, true); err == nil {
 			_, free, err = space(root)
 		}

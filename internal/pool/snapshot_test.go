@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -186,6 +187,26 @@ func TestSharedBlocksStayPromised(t *testing.T) {
 			t.Errorf("the copy is not in the project %d: %s, %v", clone.project(), shown.Stdout, err)
 		}
 	})
+}
+
+func TestACopyThatWaitsHoldsUpNoOther(t *testing.T) {
+	p := newPool(t, 32)
+	v, full := create(t, p, block("v", volume.Raw, mebibyte)), create(t, p, dir("full", 16*mebibyte))
+	put(t, full, 1, 16*mebibyte)
+	stage(t, v, "n1")
+	ctx, cancel := context.WithTimeout(t.Context(), 4*roomPatience)
+	ended := make(chan error)
+	go func() { ended <- errorOf(p.Snapshot(ctx, snapshotOf(v, "waits"))) }()
+	defer func() { cancel(); <-ended }()
+	for orders := []Order(nil); len(orders) == 0; orders, _ = p.Orders("n1") {
+		harness.Check(t, pause(ctx, time.Millisecond))
+	}
+	// This fits only once the folder has been measured again, which is made due.
+	p.ledger.nextSurvey, p.ledger.nextMeasure = time.Time{}, time.Time{}
+	_, _, err := p.Create(ctx, dir("fits", 8*mebibyte))
+	harness.Check(t, err)
+	wantError(t, errorOf(p.Snapshot(ctx, snapshotOf(full, "s"))), volume.Full, "cannot hold")
+	harness.Check(t, ctx.Err())
 }
 
 // meddling calls meddle before the nth record that is added.
