@@ -140,6 +140,10 @@ func (d *draft) copyFolder(ctx context.Context, from *source, data *os.File, spe
 	}
 	var trying time.Time
 	tree.Changing = func(unsafePath string) error {
+		// Files also seem to change if another leader has cleared the draft away.
+		if _, err := d.root.Lstat(d.path(workDir)); err != nil {
+			return err
+		}
 		if trying.IsZero() {
 			trying = time.Now()
 		}

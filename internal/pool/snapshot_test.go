@@ -209,6 +209,27 @@ func TestACopyThatWaitsHoldsUpNoOther(t *testing.T) {
 	harness.Check(t, ctx.Err())
 }
 
+func TestACopyEndsIfAnotherLeaderClearsItsDraft(t *testing.T) {
+	p := newPool(t, 8)
+	v := create(t, p, dir("v", mebibyte))
+	put(t, v, 1, 100)
+	// Each level takes a tick of the clock.
+	deep := filepath.Join(v.DataPath(), strings.Repeat("d/", 20))
+	harness.Check(t, errors.Join(os.MkdirAll(deep, 0o700), os.WriteFile(deep+"/file", nil, 0o600)))
+	ctx, cancel := context.WithTimeout(t.Context(), folderPatience)
+	defer cancel()
+	ended := make(chan error, 1)
+	go func() { ended <- errorOf(p.Snapshot(ctx, snapshotOf(v, "s"))) }()
+	for parts := []string(nil); len(parts) == 0; parts, _ = filepath.Glob(filepath.Join(p.Dir, incomingDir, "*", workDir, "*")) {
+		harness.Check(t, pause(ctx, time.Millisecond))
+	}
+	harness.Check(t, New(p.Name, p.Dir).Sweep(home))
+	if err := <-ended; !errors.Is(err, os.ErrNotExist) {
+		t.Fatal(err)
+	}
+	snapshot(t, v, "s")
+}
+
 // meddling calls meddle before the nth record that is added.
 type meddling struct {
 	kernelNames
