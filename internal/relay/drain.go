@@ -47,6 +47,9 @@ func (r *Relay) continueDrain() {
 		}
 		unfinished = unfinished || flags&(state.Dirty|state.Hidden|state.Unlocked) != 0
 	}
+	if r.session != nil && len(r.session.Inheritance.Uploads) > 0 {
+		return // Until they are adopted, the cache does not show what is left to upload.
+	}
 	if r.serving() && (r.scheduler.busy > 0 || r.config.FleetingCache && r.session.lingering) || !r.serving() && unfinished && !r.gaveUp {
 		return
 	}
@@ -57,6 +60,14 @@ func (r *Relay) continueDrain() {
 		reason = fmt.Sprintf("the last changes to %d file(s) could not be stored", lost)
 	}
 	r.emit(Event{Kind: EventDrained, Reason: reason})
+}
+
+// usesNoMoreFiles reports whether the mount is ending, and has no file left to open or change in a daemon.
+func (r *Relay) usesNoMoreFiles() bool {
+	for range r.st.Files.All() {
+		return false
+	}
+	return r.drain != notAsked && len(r.requests) == 0 && len(r.config.Leftovers) == 0
 }
 
 func (r *Relay) dismiss() {

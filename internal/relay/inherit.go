@@ -62,6 +62,10 @@ func (t *task) adoptUploads() error {
 		return err
 	}
 	for _, upload := range t.s.Inheritance.Uploads {
+		// Adopting changes a file's record in the cache, which the keeper may just have found clean.
+		if t.usesNoMoreFiles() {
+			break
+		}
 		switch err := t.adopt(upload); {
 		case errors.Is(err, errSevered):
 			return err
