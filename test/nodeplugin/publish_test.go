@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
+	"github.com/belay-storage/belay/internal/volume"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/rig"
 )
@@ -43,4 +44,18 @@ func TestHungDaemonHoldsUpNeitherThePluginNorItsSuccessor(t *testing.T) {
 	s.must(errors.Join(s.Stage(), s.Publish(s.dir, false), s.Unpublish(s.dir)))
 	// The helper that asked keeps the staging path busy until the daemon is continued.
 	harness.Eventually(t, s.Unstage)
+}
+
+// A process that waits to close one test's file would keep those of all the others open too.
+func TestProvisioningTouchesNoOpenFileOfTheTests(t *testing.T) {
+	s, on := inUse(t, harness.Dummyfs()), newPool(t)
+	file, relay := s.begin("begun"), s.pod.Relay.PID()
+	s.pod.Relay.Signal(syscall.SIGSTOP)
+	rescue := time.AfterFunc(harness.Patience, func() { _ = syscall.Kill(relay, syscall.SIGCONT) })
+	rig.Provision(t, on, volume.KindBlock, volume.Ext4)
+	if !rescue.Stop() {
+		t.Error("making a volume waited for a paused mount")
+	}
+	s.pod.Relay.Signal(syscall.SIGCONT)
+	s.complete(file, "begun")
 }

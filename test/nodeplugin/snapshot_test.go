@@ -123,8 +123,7 @@ func sized(t *testing.T, v variety, poolType string, mebibytes int) (*subject, i
 	on, err := poolOn(t, fmt.Sprintf(`truncate -s %dM "$1"; mkfs.%s -q "$1"; mount -o loop "$1" "$2"`, 4*mebibytes+2000, poolType))
 	harness.Check(t, err)
 	size := v.filesystem.ImageSize(int64(mebibytes) << 20)
-	stored, _, err := on.Create(t.Context(), pool.Request{Name: "pvc-" + pool.NewUUID().String(), Cluster: rig.Cluster, Kind: v.kind, Filesystem: v.filesystem, Size: size})
-	harness.Check(t, err)
+	stored := rig.ProvisionSized(t, on, v.kind, v.filesystem, size)
 	s := &subject{scene: &scene{t: t, Volume: rig.NewNode(t, on).Attach(stored, volume.Exclusive)}, variety: v, pool: on}
 	s.dir = s.Use()
 	return s, size

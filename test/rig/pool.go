@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -60,11 +61,34 @@ func detachBelow(dir string) {
 // Provision makes a volume on a pool, of the least size that its file system allows.
 func Provision(tb testing.TB, on *pool.Pool, kind volume.Kind, filesystem volume.Filesystem) *pool.Volume {
 	tb.Helper()
-	stored, _, err := on.Create(tb.Context(), pool.Request{
-		Name: "pvc-" + pool.NewUUID().String(), Cluster: Cluster, Kind: kind, Filesystem: filesystem, Size: filesystem.ImageSize(1),
-	})
+	return ProvisionSized(tb, on, kind, filesystem, filesystem.ImageSize(1))
+}
+
+// ProvisionSized is Provision with a size. Both need Provisioner among the harness's helpers.
+func ProvisionSized(tb testing.TB, on *pool.Pool, kind volume.Kind, filesystem volume.Filesystem, size int64) *pool.Volume {
+	tb.Helper()
+	request := pool.Request{Name: "pvc-" + pool.NewUUID().String(), Cluster: Cluster, Kind: kind, Filesystem: filesystem, Size: size}
+	if kind == volume.KindBlock && filesystem != volume.Raw {
+		_, err := harness.Run(harness.Command{Argv: Provisioner().Argv(on.Name, on.Dir, request.Name, string(filesystem), strconv.FormatInt(size, 10))})
+		harness.Check(tb, err)
+	}
+	stored, _, err := on.Create(tb.Context(), request) // It finds a volume that is made already.
 	harness.Check(tb, err)
 	return stored
+}
+
+// Provisioner makes the volumes that need mkfs. A child of the tests' own process would begin with all
+// their open files, and keep each one's mount busy for as long as any paused mount held up its close.
+func Provisioner() harness.Helper {
+	return harness.Helper{Name: "provisioner", Run: func(args []string) error {
+		size, err := strconv.ParseInt(args[4], 10, 64)
+		if err == nil {
+			_, _, err = pool.New(args[0], args[1]).Create(context.Background(), pool.Request{
+				Name: args[2], Cluster: Cluster, Kind: volume.KindBlock, Filesystem: volume.Filesystem(args[3]), Size: size,
+			})
+		}
+		return err
+	}}
 }
 
 const watchdog = 4 * time.Minute

@@ -188,16 +188,9 @@ func (v *Volume) Use() string {
 	return target
 }
 
-// Leave undoes Use. Like kubelet it tries a busy target again, since other tests' processes share its mount namespace.
+// Leave undoes Use.
 func (v *Volume) Leave() error {
-	var err error
-	_ = harness.Poll(harness.Patience, func() error { // The last answer is what counts.
-		if err = v.Unpublish(v.Target("app")); err != nil && strings.Contains(err.Error(), unix.EBUSY.Error()) {
-			return err
-		}
-		return nil
-	})
-	if err != nil {
+	if err := v.Unpublish(v.Target("app")); err != nil {
 		return err
 	}
 	return v.Unstage()
