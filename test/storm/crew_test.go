@@ -150,9 +150,24 @@ func (c *crew) advance() error {
 	})
 	if stuck != nil {
 		status, err := c.mount.Status()
-		stuck = errors.Join(fmt.Errorf("%w, and the daemon has had the call %q for %.0f ms", stuck, status.OldestRequest, status.OldestRequestMs), err)
+		stuck = errors.Join(fmt.Errorf("%w, and the daemon has had the call %q for %.0f ms\n%s", stuck, status.OldestRequest, status.OldestRequestMs, waits()), err)
 	}
 	return errors.Join(stuck, c.failure())
+}
+
+// waits says where in the kernel each process is, which tells a call that Belay has lost from a program's own hang.
+func waits() string {
+	var all strings.Builder
+	processes, _ := filepath.Glob("/proc/[0-9]*") // The pattern is valid.
+	for _, process := range processes {
+		all.WriteString(process)
+		for _, name := range []string{"comm", "wchan", "syscall"} {
+			text, _ := os.ReadFile(filepath.Join(process, name)) // It may have ended.
+			all.WriteString(" " + strings.TrimSpace(string(text)))
+		}
+		all.WriteString("\n")
+	}
+	return all.String()
 }
 
 // halt stops the jobs, and returns any job's failure.
