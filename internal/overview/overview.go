@@ -5,7 +5,6 @@
 package overview
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -14,8 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/common/expfmt"
-	"github.com/prometheus/common/model"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -170,13 +167,7 @@ func (s *survey) ask(ctx context.Context, client kubernetes.Interface, pods []co
 }
 
 func mountsOf(ctx context.Context, client kubernetes.Interface, pod corev1.Pod) (map[string]*Mount, error) {
-	const metricsPort = "9808"
-	text, err := client.CoreV1().Pods(pod.Namespace).ProxyGet("", pod.Name, metricsPort, "metrics", nil).DoRaw(ctx)
-	if err != nil {
-		return nil, err
-	}
-	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(bytes.NewReader(text))
+	families, err := kube.Scrape(ctx, client, &pod)
 	if err != nil {
 		return nil, err
 	}

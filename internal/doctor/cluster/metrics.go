@@ -1,27 +1,22 @@
 package cluster
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
 	dto "github.com/prometheus/client_model/go"
-	"github.com/prometheus/common/expfmt"
-	"github.com/prometheus/common/model"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/belay-storage/belay/internal/doctor"
+	"github.com/belay-storage/belay/internal/kube"
 	"github.com/belay-storage/belay/internal/report"
 )
 
-const (
-	metricsPort   = "9808"
-	scrapesAtOnce = 32
-)
+const scrapesAtOnce = 32
 
 // scrape is what a Ready pod says of itself, through the API server's proxy.
 type scrape struct {
@@ -63,14 +58,7 @@ func (e *exam) scrapeAll(ctx context.Context) {
 	for i := range e.scrapes {
 		group.Go(func() error {
 			s := &e.scrapes[i]
-			// DoRaw would drop the server's reason for a refusal.
-			result := e.Client.CoreV1().RESTClient().Get().Namespace(e.Namespace).Resource("pods").
-				Name(s.pod.Name+":"+metricsPort).SubResource("proxy").Suffix("metrics").SetHeader("Accept", "text/plain, application/json").Do(ctx)
-			if s.err = result.Error(); s.err == nil {
-				text, _ := result.Raw()
-				parser := expfmt.NewTextParser(model.UTF8Validation)
-				s.families, s.err = parser.TextToMetricFamilies(bytes.NewReader(text))
-			}
+			s.families, s.err = kube.Scrape(ctx, e.Client, s.pod)
 			return nil
 		})
 	}
@@ -93,5 +81,5 @@ func (e *exam) unscraped(what string, components ...component) doctor.Findings {
 		return unseen(what, first)
 	}
 	return doctor.One(doctor.Unknown, fmt.Sprintf("Cannot see %s, for no metrics came from %s: %v.", what, report.Enumerate(names), first),
-		"Let the API server reach port "+metricsPort+" of Belay's pods. In a large cluster, raise --timeout.")
+		"Let the API server reach port "+kube.MetricsPort+" of Belay's pods. In a large cluster, raise --timeout.")
 }

@@ -58,7 +58,7 @@ func Find(ctx context.Context, client kubernetes.Interface, namespace string) (d
 				d.MountPods = append(d.MountPods, name)
 			case wrap.Runs(&pod.Spec):
 				d.Wrapped = append(d.Wrapped, name)
-			case slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return claims[claimOf(pod, v)] }):
+			case slices.ContainsFunc(kube.ClaimsOf(pod), func(claim string) bool { return claims[trash.Name{Namespace: pod.Namespace, Name: claim}] }):
 				d.Users = append(d.Users, name)
 			}
 		}
@@ -67,16 +67,6 @@ func Find(ctx context.Context, client kubernetes.Interface, namespace string) (d
 		return d, fmt.Errorf("list the pods: %w", err)
 	}
 	return d, nil
-}
-
-func claimOf(pod *corev1.Pod, v corev1.Volume) trash.Name {
-	switch {
-	case v.PersistentVolumeClaim != nil:
-		return trash.Name{Namespace: pod.Namespace, Name: v.PersistentVolumeClaim.ClaimName}
-	case v.Ephemeral != nil:
-		return trash.Name{Namespace: pod.Namespace, Name: pod.Name + "-" + v.Name}
-	}
-	return trash.Name{}
 }
 
 // ownClaims returns the claims that are bound to a volume of one of the chart's drivers.
