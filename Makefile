@@ -5,8 +5,9 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 # One cache for each checkout: a shared one replays findings under another checkout's paths,
 # which no exclusion matches.
 export GOLANGCI_LINT_CACHE ?= $(CURDIR)/.tools/lint-cache
-# The packages that have files for the tests' build tags.
-TAGGED := ./internal/crash ./internal/keep/onhost ./internal/cli ./internal/pool
+# The tests' build tags that replace files, and the packages that have such files. The tag nfs only adds one.
+TAGS := crashpoints,nodriver,guest
+TAGGED := ./internal/crash ./internal/keep/onhost ./internal/cli ./internal/pool ./internal/drill/agent
 
 # A count, because Go 1.26 may report the end of a time as a failure: https://go.dev/issue/75804
 FUZZTIME ?= 100000x
@@ -45,13 +46,11 @@ unit: ## run the tests that need no root and install nothing
 
 lint: $(GOLANGCI_LINT) ## run shellcheck, and go vet and golangci-lint without and with the tests' build tags
 	hack/shellcheck.sh
-	CGO_ENABLED=0 go vet ./...
-	CGO_ENABLED=0 go vet -tags crashpoints,nodriver $(TAGGED)
-	CGO_ENABLED=0 go vet -tags guest,nfs ./internal/drill/agent ./test/nodeplugin
+	CGO_ENABLED=0 go vet -tags nfs ./...
+	CGO_ENABLED=0 go vet -tags $(TAGS) $(TAGGED)
 	CGO_ENABLED=0 go vet -C hack/pack
-	CGO_ENABLED=0 GOGC=$${GOGC:-250} $(GOLANGCI_LINT) run --allow-serial-runners ./...
-	CGO_ENABLED=0 $(GOLANGCI_LINT) run --allow-serial-runners --build-tags crashpoints,nodriver $(TAGGED)
-	CGO_ENABLED=0 $(GOLANGCI_LINT) run --allow-serial-runners --build-tags guest,nfs ./internal/drill/agent ./test/nodeplugin
+	CGO_ENABLED=0 GOGC=$${GOGC:-250} $(GOLANGCI_LINT) run --allow-serial-runners --build-tags nfs ./...
+	CGO_ENABLED=0 $(GOLANGCI_LINT) run --allow-serial-runners --build-tags $(TAGS) $(TAGGED)
 	cd hack/pack && CGO_ENABLED=0 $(CURDIR)/$(GOLANGCI_LINT) run --allow-serial-runners
 
 soak: ## run all that make test leaves out, or only STAGES, in about two hours (needs root)
