@@ -57,14 +57,18 @@ type copier struct {
 	// the others, so they need to be still only for a moment.
 	restless map[*entry]bool
 	buffer   []byte
+	// syncEach says that syncfs is not enough: the kernel does not pass it on to a FUSE daemon.
+	syncEach bool
 }
 
 // Copy returns once the copy is durable. It keeps owners, modes, times, extended attributes, hard links and holes.
 func (t Tree) Copy(ctx context.Context) (Result, error) {
-	if err := errors.Join(dropACLs(t.To), dropACLs(t.Spare)); err != nil {
+	var target unix.Statfs_t
+	if err := errors.Join(dropACLs(t.To), dropACLs(t.Spare), unix.Fstatfs(int(t.To.Fd()), &target)); err != nil {
 		return Result{}, err
 	}
 	c := &copier{Tree: t, parts: newParts(t.Spare, t.Room), restless: map[*entry]bool{}, buffer: make([]byte, largestXattr)}
+	c.syncEach = target.Type == unix.FUSE_SUPER_MAGIC
 	top := &entry{unsafePath: "."}
 	stale, err := c.stale(ctx, []*entry{top})
 	var instant time.Time
@@ -301,6 +305,9 @@ func (c *copier) assemble(ctx context.Context, e *entry, folder *os.File) error 
 		err := ctx.Err()
 		if err == nil && child.part != nil {
 			err = c.place(child.part, folder, name)
+			if err == nil && c.syncEach && child.status.is(unix.S_IFREG) {
+				err = syncFile(pathOf(folder) + "/" + name)
+			}
 		} else if err == nil {
 			var below *os.File
 			if below, err = makeFolder(folder, name); err == nil {
@@ -316,7 +323,18 @@ func (c *copier) assemble(ctx context.Context, e *entry, folder *os.File) error 
 	if err := setAttributes(pathOf(folder)+"/.", e.status, e.xattrs); err != nil {
 		return e.failed(err)
 	}
+	if c.syncEach {
+		return syncFile(pathOf(folder) + "/.")
+	}
 	return nil
+}
+
+func syncFile(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
 }
 
 func makeFolder(parent *os.File, name string) (*os.File, error) {
