@@ -49,13 +49,13 @@ func TestHungDaemonHoldsUpNeitherThePluginNorItsSuccessor(t *testing.T) {
 // A process that waits to close one test's file would keep those of all the others open too.
 func TestProvisioningTouchesNoOpenFileOfTheTests(t *testing.T) {
 	s, on := inUse(t, harness.Dummyfs()), newPool(t)
-	file, relay := s.begin("begun"), s.pod.Relay.PID()
-	s.pod.Relay.Signal(syscall.SIGSTOP)
-	rescue := time.AfterFunc(harness.Patience, func() { _ = syscall.Kill(relay, syscall.SIGCONT) })
+	file := s.begin("begun")
+	s.pod.Kill() // Calls now wait for a minute.
+	began := time.Now()
 	rig.Provision(t, on, volume.KindBlock, volume.Ext4)
-	if !rescue.Stop() {
-		t.Error("making a volume waited for a paused mount")
+	if time.Since(began) > harness.Patience {
+		t.Fatal("making a volume waited for a paused mount")
 	}
-	s.pod.Relay.Signal(syscall.SIGCONT)
+	s.StartPod(s.store)
 	s.complete(file, "begun")
 }
