@@ -37,9 +37,13 @@ type Site struct {
 // IsSubPath recognises the bind mount that kubelet makes of a target for a container's subPath.
 func IsSubPath(path string) bool { return strings.Contains(path, "/volume-subpaths/") }
 
+// Below is the folder within a staging path for a volume that cannot be mounted on that itself.
+func Below(staging string) string { return filepath.Join(staging, "volume") }
+
 // IsStaging recognises the paths at which kubelet has a volume staged.
 func IsStaging(path string) bool {
-	return filepath.Base(path) == "globalmount" || strings.HasSuffix(filepath.Dir(path), "/volumeDevices/staging")
+	const name = "/globalmount"
+	return strings.HasSuffix(path, name) || strings.HasSuffix(path, Below(name)) || strings.HasSuffix(filepath.Dir(path), "/volumeDevices/staging")
 }
 
 // The steps that lie within one kind.

@@ -114,6 +114,9 @@ func (n *Node) locate(ctx context.Context, id volume.ID, path string) (scene, st
 		return s, "", err
 	}
 	resolved, err := n.resolve(path)
+	if err == nil {
+		resolved = placeIn(s, nil, resolved)
+	}
 	if found := s.at(resolved); err != nil || found == nothing || found == stranger {
 		return scene{}, "", volume.Errorf(volume.Missing, "the volume is not mounted at %q on this node", path)
 	}

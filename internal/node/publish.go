@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/crash"
+	"github.com/belay-storage/belay/internal/kind"
 	"github.com/belay-storage/belay/internal/kind/fsgroup"
 	"github.com/belay-storage/belay/internal/kind/fuse"
 	"github.com/belay-storage/belay/internal/linux/mount"
@@ -23,8 +24,11 @@ func (n *Node) Publish(ctx context.Context, spec Spec, path string, want Publica
 		return err
 	}
 	defer unlock()
-	if path == spec.Staging {
+	if path == spec.Staging || path == kind.Below(spec.Staging) {
 		return volume.Errorf(volume.Invalid, "the target is the staging path")
+	}
+	if spec.Staging, err = n.place(e, spec.Staging); err != nil {
+		return err
 	}
 	s, err := n.requireStaged(ctx, e, spec)
 	if err != nil {

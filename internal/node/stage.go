@@ -22,6 +22,17 @@ func (n *Node) Stage(ctx context.Context, spec Spec, secret fuse.Secret) error {
 		return err
 	}
 	defer unlock()
+	path := spec.Staging
+	if spec.Staging, err = n.makePlace(e, path); err != nil {
+		return err
+	}
+	if err = n.stage(ctx, e, spec, secret); err != nil && e.record == nil {
+		_ = removePlace(spec.Staging, path) // It stays if the volume is mounted there.
+	}
+	return err
+}
+
+func (n *Node) stage(ctx context.Context, e *entry, spec Spec, secret fuse.Secret) error {
 	n.takeWithdrawn(e.key)
 	s, err := n.adopt(ctx, e, spec)
 	if err != nil {
@@ -139,6 +150,14 @@ func (n *Node) Unstage(ctx context.Context, id volume.ID, path string) error {
 	if err != nil {
 		return err
 	}
+	place := placeIn(s, e.record, path)
+	if err := n.unstage(ctx, e, s, place); err != nil {
+		return err
+	}
+	return removePlace(place, path)
+}
+
+func (n *Node) unstage(ctx context.Context, e *entry, s scene, path string) error {
 	switch users := s.paths(path, alive); {
 	case s.at(path) == stranger:
 		return errStranger(path)

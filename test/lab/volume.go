@@ -242,7 +242,7 @@ func (v *Volume) Mounts(node Node) ([]string, error) {
 	table, err := node.Mounts()
 	var points []string
 	for _, mount := range table {
-		if mount.Mountpoint == v.StagingPath() || strings.Contains(mount.Mountpoint+"/", "/"+v.PV.Name+"/") {
+		if strings.HasPrefix(mount.Mountpoint, v.StagingPath()) || strings.Contains(mount.Mountpoint+"/", "/"+v.PV.Name+"/") {
 			points = append(points, mount.Mountpoint)
 		}
 	}

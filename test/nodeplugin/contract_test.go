@@ -195,3 +195,18 @@ func TestCallThatCrashedCanBeUndone(t *testing.T) {
 		}
 	})
 }
+
+// On NFS, every mount of an export has the same device and root.
+func TestContractLetsKubeletUnstageAndTidy(t *testing.T) {
+	forEach(t, pooledKinds, func(s *subject) {
+		s.must(s.filled().Unpublish(s.dir))
+		if references, _, err := s.AsKubeletSees(); err != nil || len(references) > 0 {
+			s.t.Errorf("kubelet would wait for ever for the mounts %v (%v)", references, err)
+		}
+		s.must(s.Unstage())
+		if _, names, err := s.AsKubeletSees(); err != nil || len(names) > 0 {
+			s.t.Errorf("the staging path still holds %v (%v)", names, err)
+		}
+		s.leftNothing()
+	})
+}

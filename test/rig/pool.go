@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/kind"
+	"github.com/belay-storage/belay/internal/kind/dir"
 	"github.com/belay-storage/belay/internal/pool"
 	"github.com/belay-storage/belay/internal/volume"
 	"github.com/belay-storage/belay/test/harness"
@@ -101,8 +103,20 @@ func (n *Node) Attach(stored *pool.Volume, access volume.Access) *Volume {
 	harness.Check(n.tb, err)
 	v.Stored, v.Published, v.Raw = stored, grant.Context(), stored.Kind == volume.KindBlock && stored.Filesystem == volume.Raw
 	v.Published[volume.ContextVolumeUID] = "uid"
+	if stored.Kind == volume.KindDir && isOnNFS(stored) {
+		v.Staging = kind.Below(v.globalmount)
+	}
 	v.SetAttachment(true)
 	return v
+}
+
+func isOnNFS(stored *pool.Volume) bool {
+	data, err := stored.OpenData(false)
+	if err != nil {
+		return false
+	}
+	defer data.Close()
+	return dir.OnNFS(data)
 }
 
 // Detach takes the volume from the node, which the pool refuses while that may write, unless it is said to be off.

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -23,9 +24,10 @@ import (
 // Volume is a volume on a Node. Its fields may be changed before it is staged.
 type Volume struct {
 	*Node
-	ID      volume.ID
-	Staging string
-	Mode    csi.VolumeCapability_AccessMode_Mode
+	ID volume.ID
+	// Staging is where the volume is mounted: at globalmount, which is kubelet's path for it, or just below.
+	Staging, globalmount string
+	Mode                 csi.VolumeCapability_AccessMode_Mode
 	// Secret is sent at stage, if it is not nil.
 	Secret map[string]string
 
@@ -47,10 +49,8 @@ type Volume struct {
 // NewVolume returns a volume whose mounts are aborted when the test ends, or has hung.
 func (n *Node) NewVolume(id volume.ID, watchdog time.Duration) *Volume {
 	n.tb.Helper()
-	v := &Volume{
-		Node: n, ID: id, Staging: filepath.Join(n.Kubelet, "plugins", string(id.Key()), "globalmount"),
-		Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER,
-	}
+	path := filepath.Join(n.Kubelet, "plugins", string(id.Key()), "globalmount")
+	v := &Volume{Node: n, ID: id, Staging: path, globalmount: path, Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER}
 	harness.Check(n.tb, os.MkdirAll(v.Staging, 0o750))
 	abort := sync.OnceFunc(func() {
 		for _, path := range v.Mounts() {
@@ -116,15 +116,30 @@ func (v *Volume) publishContext() map[string]string {
 // Stage calls NodeStageVolume.
 func (v *Volume) Stage() error {
 	_, err := Call(v.Node, csi.NodeClient.NodeStageVolume, &csi.NodeStageVolumeRequest{
-		VolumeId: string(v.ID), StagingTargetPath: v.Staging, VolumeCapability: v.capability(0),
+		VolumeId: string(v.ID), StagingTargetPath: v.globalmount, VolumeCapability: v.capability(0),
 		VolumeContext: v.Attributes, PublishContext: v.publishContext(), Secrets: v.Secret,
 	})
 	return err
 }
 
+// AsKubeletSees returns the paths that kubelet would take for further mounts of its staging path, and the names in
+// that folder. It does not unstage while there is such a mount, and afterwards cannot remove the folder with a name in it.
+func (v *Volume) AsKubeletSees() (references []string, names []os.DirEntry, err error) {
+	table, err := mount.Read()
+	if top, mounted := table.Top(v.globalmount); mounted {
+		for _, m := range table {
+			if m.Path != top.Path && m.Device == top.Device && m.Root == top.Root {
+				references = append(references, m.Path)
+			}
+		}
+	}
+	names, unread := os.ReadDir(v.globalmount)
+	return references, names, errors.Join(err, unread)
+}
+
 // Unstage calls NodeUnstageVolume.
 func (v *Volume) Unstage() error {
-	_, err := Call(v.Node, csi.NodeClient.NodeUnstageVolume, &csi.NodeUnstageVolumeRequest{VolumeId: string(v.ID), StagingTargetPath: v.Staging})
+	_, err := Call(v.Node, csi.NodeClient.NodeUnstageVolume, &csi.NodeUnstageVolumeRequest{VolumeId: string(v.ID), StagingTargetPath: v.globalmount})
 	return err
 }
 
@@ -141,7 +156,7 @@ func (v *Volume) PublishFor(app App) error {
 func (v *Volume) publish(target string, app App, about map[string]string) error {
 	maps.Copy(about, v.Attributes)
 	_, err := Call(v.Node, csi.NodeClient.NodePublishVolume, &csi.NodePublishVolumeRequest{
-		VolumeId: string(v.ID), StagingTargetPath: v.Staging, TargetPath: target, VolumeCapability: v.capability(app.Group),
+		VolumeId: string(v.ID), StagingTargetPath: v.globalmount, TargetPath: target, VolumeCapability: v.capability(app.Group),
 		VolumeContext: about, PublishContext: v.publishContext(), Readonly: app.ReadOnly,
 	})
 	return err

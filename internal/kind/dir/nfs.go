@@ -12,7 +12,8 @@ import (
 // A node's mount of the pool outlasts each volume's stay there, and on NFS so do its caches. So they are
 // emptied by hand at both ends of a stay, as mounting and unmounting the export would do.
 
-func onNFS(data *os.File) bool {
+// OnNFS says whether an open folder is there.
+func OnNFS(data *os.File) bool {
 	var stat unix.Statfs_t
 	return unix.Fstatfs(int(data.Fd()), &stat) == nil && stat.Type == unix.NFS_SUPER_MAGIC
 }
@@ -20,7 +21,7 @@ func onNFS(data *os.File) bool {
 // ForgetNames comes before Stage. Without it, a node that had the folder within the last minute may
 // say that a file which another node has made since does not exist, or give its old size.
 func ForgetNames(data *os.File) error {
-	if !onNFS(data) {
+	if !OnNFS(data) {
 		return nil
 	}
 	tree, err := mount.CopyOpen(data)
@@ -33,7 +34,7 @@ func ForgetNames(data *os.File) error {
 
 // sendWrites leaves the node nothing to send later. A close does not send what is written to a mapping after it.
 func sendWrites(data *os.File) error {
-	if !onNFS(data) {
+	if !OnNFS(data) {
 		return nil
 	}
 	// An error is reported once, and may be an old one of any file on the pool.

@@ -117,6 +117,20 @@ func (v *Volume) Check(terms kind.Terms) error {
 	return nil
 }
 
+// IsFolderOnNFS says whether this is a dir volume that the node reaches by NFS.
+func (v *Volume) IsFolderOnNFS() (bool, error) {
+	found, err := v.open()
+	if err != nil || found.Kind != volume.KindDir {
+		return false, err
+	}
+	data, err := found.OpenData(false)
+	if err != nil {
+		return false, err
+	}
+	defer data.Close()
+	return dir.OnNFS(data), nil
+}
+
 // Hold records on the pool that this node uses the volume, if it still may.
 func (v *Volume) Hold(ctx context.Context, terms kind.Terms) (fsgroup.Ledger, error) {
 	found, err := v.open()
