@@ -60,10 +60,10 @@ race: packages ## run with the race detector what make test runs without
 	CI=true hack/test.sh --race
 
 soak-kernel: ## run all the tests on Debian's kernel, in qemu, of which the soak runs a part (needs root)
-	BELAY_SOAK=full hack/soak.sh kernel
+	BELAY_SOAK=full hack/soak.sh kernel nfs
 
-soak-install: ## run the soak's stage that builds a release, and installs it in a lab and on a bare Debian (needs root)
-	hack/soak.sh install
+soak-install: ## build a release for every platform, and install it in a lab and on a bare Debian (needs root)
+	BELAY_SOAK=full hack/soak.sh install
 
 drill-table: packages ## run every drill and rewrite docs/incidents.md (needs root)
 	CI=true CGO_ENABLED=0 BELAY_SOAK=1 BELAY_TABLE=$(CURDIR)/docs/incidents.md go test -count=1 -timeout 4h -v -run Matrix ./test/drills

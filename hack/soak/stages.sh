@@ -10,9 +10,10 @@ export CI=true CGO_ENABLED=0
 
 # The guest is ten times slower when it is emulated. An empty list means all that its script knows.
 if [[ $size == full ]]; then
-	fuzz_inputs=100000x guest_packages=() nfs_versions=() guest_labs=(hack/vm-lab.sh hack/vm-cluster.sh)
+	fuzz_inputs=100000x guest_packages=() nfs_versions=() platforms=()
 else
-	fuzz_inputs=20000x guest_packages=(./internal/{linux,keep}/... ./test/guarantees) nfs_versions=(4.2) guest_labs=(hack/vm-lab.sh)
+	fuzz_inputs=20000x guest_packages=(./internal/{linux,keep}/... ./test/guarantees) nfs_versions=(4.2)
+	platforms=("linux/$(go env GOHOSTARCH)" darwin/arm64)
 fi
 patience=3h
 [[ $size == 1 && -z $kills${BELAY_RANDOM:-} ]] || patience=24h
@@ -22,7 +23,7 @@ prepare() {
 	[[ $EUID == 0 ]] || die 'the soak needs root: sudo env "PATH=$PATH" make soak'
 	[[ -z ${LAB_DIR:-} ]] || die "each stage starts a lab of its own: unset LAB_DIR"
 	local guest=
-	[[ " $* " != *" kernel "* ]] || guest=1
+	[[ ! " $* " =~ \ (kernel|nfs)\  ]] || guest=1
 	BELAY_VM=$guest hack/packages.sh fio stress-ng debootstrap skopeo umoci
 	hack/current-daemons.sh
 	hack/promtool.sh >/dev/null
@@ -65,20 +66,21 @@ each() {
 }
 
 release() {
-	nice hack/dist.sh
+	nice hack/dist.sh "${platforms[@]}"
 	each test/install/{files,cluster,bare}.sh
 }
 
 tests_in_guest() { hack/vm-test.sh "${guest_packages[@]}"; }
 nfs_in_guest() { hack/vm-nfs.sh "${nfs_versions[@]}"; }
 
-# The quick ones come first, to show a broken tree early. Then the longest, so that none runs alone at the end.
+# The longest comes first, so that it does not run alone at the end. Then the quick ones, to show a broken tree early.
+stage nfs computes each nfs_in_guest hack/vm-cluster.sh
 suite security waits
 suite guard waits
 suite setup waits
 stage others computes other_suites
 suite wrapped waits
-stage kernel computes each tests_in_guest hack/vm-systemd.sh nfs_in_guest "${guest_labs[@]}"
+stage kernel computes each tests_in_guest hack/vm-systemd.sh hack/vm-lab.sh
 suite drills waits
 stage storm computes storms
 suite operate waits
