@@ -8,7 +8,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export CGO_ENABLED=0
-OUT=$PWD/bin/vm
+# The soak runs this with and without NFS at the same time.
+OUT=$PWD/bin/vm${BELAY_NFS:+-nfs}
 
 packages=()
 while [[ $# != 0 && $1 != -* ]]; do
