@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  timeout: 15m
+  timeout: 30m
   tests: true
   # `make lint` runs a second time with the tests' build tags, so that the
   # files on both sides of each are checked.

@@ -61,19 +61,22 @@ fi
 if [ $# -gt 0 ]; then
 	race "$@" || status=$?
 else
-	# A lab takes most of the processor, so only one thing at a time runs beside the labs.
+	# The linter has what the tests leave of the processor.
+	nice -n 19 env --default-signal=INT make --no-print-directory lint &
+	linter=$!
+	# A lab takes most of the processor, so only one test at a time runs beside the labs.
 	run -p 2 ./test/drills ./test/volumes ./test/guard ./test/cluster ./test/predict ./test/wrapped &
 	labs=$!
 	race $(units without) || status=$?
 	run $(units with) || status=$?
 	run -tags crashpoints -run ACrashAtEachStep ./internal/pool || status=$?
 	go test -C hack/pack -count=1 -vet=off . || status=$?
-	make --no-print-directory lint || status=$?
 	wait "$labs" || status=$?
 	(BELAY_RACE=0 && run -p 3 ./test/guarantees ./test/storm ./test/lifecycle) &
 	long=$!
 	run -p 1 $(go list ./test/... | grep -Ev '/test/(drills|volumes|guard|cluster|predict|wrapped|guarantees|storm|lifecycle)$') || status=$?
 	wait "$long" || status=$?
+	wait "$linter" || status=$?
 fi
 
 if [ -s "$BELAY_SKIP_LOG" ]; then

@@ -5,7 +5,7 @@
 start_apiserver() {
 	# With aggregator routing, webhooks are dialled at their pods' addresses,
 	# so cp needs no kube-proxy.
-	daemon cp "$1" env GOGC=200 kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
+	daemon cp "$1" env GOGC=400 kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
 		--advertise-address="$CP_IP" --service-cluster-ip-range="$SERVICES" \
 		--authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
 		--admission-control-config-file=/etc/lab/admission.yaml \
@@ -50,11 +50,11 @@ start_control_plane() {
 
 	boot cp
 	# A power-off here loses no page cache, so etcd need not wait for the disk.
-	daemon cp etcd etcd --data-dir /var/lib/etcd --logger zap --unsafe-no-fsync \
+	daemon cp etcd env GOGC=400 etcd --data-dir /var/lib/etcd --logger zap --unsafe-no-fsync \
 		--listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
 	start_apiserver apiserver --audit-policy-file=/etc/lab/audit.yaml --audit-log-path=/var/log/audit.log
 	POLL=1 wait_for 180 "the API server" kubectl get --raw /readyz
-	daemon cp controller-manager kube-controller-manager --kubeconfig=/etc/lab/controller-manager.conf \
+	daemon cp controller-manager env GOGC=400 kube-controller-manager --kubeconfig=/etc/lab/controller-manager.conf \
 		--leader-elect=false --secure-port=0 --use-service-account-credentials \
 		--service-account-private-key-file=/etc/lab/sa.key --root-ca-file=/etc/lab/ca.crt \
 		--kube-api-qps=200 --kube-api-burst=400 --node-monitor-grace-period=$grace \

@@ -91,7 +91,7 @@ start_kubelet() {
 			mount -o remount,bind,ro /sys/fs/cgroup/memory
 		fi
 		exec "$@"' - \
-		kubelet --config=/etc/lab/kubelet.yaml --kubeconfig=/etc/lab/$config --node-ip="$(ip_of "$1")" \
+		env GOGC=400 kubelet --config=/etc/lab/kubelet.yaml --kubeconfig=/etc/lab/$config --node-ip="$(ip_of "$1")" \
 		--root-dir="$(kubelet_dir)" --node-labels=belay.dev/drill=true -v=2
 	wait_for 30 "kubelet on $1" has_daemon "$1" kubelet
 }
