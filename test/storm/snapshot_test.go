@@ -43,21 +43,37 @@ type entry struct {
 type snapshot map[string]entry
 
 func (f features) snapshot(root string) (snapshot, error) {
-	found := snapshot{}
+	found, firstName := snapshot{}, map[uint64]string{}
 	err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
-		if err == nil && path != root {
-			found[strings.TrimPrefix(path, root+"/")], err = f.describe(path)
+		if err != nil || path == root {
+			return err
+		}
+		var stat unix.Stat_t
+		if err := unix.Lstat(path, &stat); err != nil {
+			return os.NewSyscallError("lstat "+path, err)
+		}
+		name := strings.TrimPrefix(path, root+"/")
+		found[name], err = f.describe(path, &stat)
+		// fuse-overlayfs counts only the links that it has come across since it started.
+		if first, seen := firstName[stat.Ino]; !seen {
+			firstName[stat.Ino] = name
+		} else if f.hardLinks && found[name].Size > 0 && found[name].Content == found[first].Content {
+			found.link(first, name)
 		}
 		return err
 	})
 	return found, err
 }
 
-func (f features) describe(path string) (entry, error) {
-	var stat unix.Stat_t
-	if err := unix.Lstat(path, &stat); err != nil {
-		return entry{}, os.NewSyscallError("lstat "+path, err)
+func (s snapshot) link(names ...string) {
+	for _, name := range names {
+		e := s[name]
+		e.Linked = true
+		s[name] = e
 	}
+}
+
+func (f features) describe(path string, stat *unix.Stat_t) (entry, error) {
 	var e entry
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFLNK:
