@@ -56,7 +56,7 @@ lint: $(GOLANGCI_LINT) ## run shellcheck, and go vet and golangci-lint without a
 	CGO_ENABLED=0 $(GOLANGCI_LINT) run --allow-serial-runners --build-tags $(TAGS) $(TAGGED)
 	cd hack/pack && CGO_ENABLED=0 $(CURDIR)/$(GOLANGCI_LINT) run --allow-serial-runners
 
-soak: ## run all that make test leaves out, or only STAGES, in about two hours (needs root)
+soak: ## run the long tests that make test leaves out, or only STAGES (needs root)
 	hack/soak.sh $(STAGES)
 
 race: packages ## run with the race detector what make test runs without

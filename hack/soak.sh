@@ -3,7 +3,7 @@
 #
 #   hack/soak.sh [STAGE...]   (default: all of hack/soak/stages.sh)
 #
-#   BELAY_SOAK=full  the largest sizes, which take most of a day; test/harness/sizes.go has them
+#   BELAY_SOAK=full  the largest sizes, the race detector and the fuzz tests, for most of a day;
 #   BELAY_KILLS      the kills in each storm
 #   BELAY_RANDOM     how long the random faults last, such as 1h
 #
@@ -18,6 +18,8 @@ MOST_AT_ONCE=3 MOST_OF_A_KIND=2
 die() { echo "soak.sh: $*" >&2; exit 2; }
 
 # stage NAME KIND COMMAND... declares a stage. They start in this order, as room for their kind comes free.
+# A stage that `waits` is a lab. One that `hurries` has deadlines and no lab, and starts only when no lab runs:
+# Linux shares the processor out by session, and a lab has dozens.
 declare -a names=()
 declare -A kind commands
 stage() {
@@ -37,7 +39,10 @@ declare -A running=() began=() took=() result=()
 
 has_room() {
 	local name same=0
-	for name in "${running[@]}"; do [[ ${kind[$name]} != "${kind[$1]}" ]] || ((++same)); done
+	for name in "${running[@]}"; do
+		[[ ${kind[$1]} != hurries || ${kind[$name]} != waits ]] || return 1
+		[[ ${kind[$name]} != "${kind[$1]}" ]] || ((++same))
+	done
 	((${#running[@]} < MOST_AT_ONCE && same < MOST_OF_A_KIND))
 }
 

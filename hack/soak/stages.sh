@@ -10,9 +10,9 @@ export CI=true CGO_ENABLED=0
 
 # The guest is ten times slower when it is emulated. An empty list means all that its script knows.
 if [[ $size == full ]]; then
-	fuzz_inputs=100000x guest_packages=() nfs_versions=() platforms=()
+	guest_packages=() nfs_versions=() platforms=()
 else
-	fuzz_inputs=20000x guest_packages=(./internal/{linux,keep}/... ./test/guarantees) nfs_versions=(4.2)
+	guest_packages=(./internal/{linux,keep}/... ./internal/demo) nfs_versions=(4.2)
 	platforms=("linux/$(go env GOHOSTARCH)" darwin/arm64)
 fi
 patience=3h
@@ -82,12 +82,14 @@ stage others computes other_suites
 suite wrapped waits
 stage kernel computes each tests_in_guest hack/vm-systemd.sh hack/vm-lab.sh
 suite drills waits
-stage storm computes storms
 suite operate waits
 suite manual waits
 stage install computes release
 suite cluster waits
 suite volumes waits
 suite predict waits
-stage race computes hack/test.sh --race
-stage fuzz computes nice hack/fuzz.sh "$fuzz_inputs"
+stage storm hurries storms
+if [[ $size == full ]]; then
+	stage race hurries hack/test.sh --race
+	stage fuzz computes nice hack/fuzz.sh 100000x
+fi

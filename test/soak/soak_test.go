@@ -69,6 +69,14 @@ stage fourth computes test -e ended
 	want(t, cmd, 0, `third .* passed`, `fourth .* passed`)
 }
 
+func TestAStageThatHurriesWaitsForTheLabs(t *testing.T) {
+	cmd, _ := driver(t, `
+stage lab waits sh -c 'sleep 0.5; touch ended'
+stage storm hurries test -e ended
+`)
+	want(t, cmd, 0, `storm .* passed`)
+}
+
 func TestAnInterruptedStageCleansUp(t *testing.T) {
 	cmd, dir := driver(t, `stage lab waits sh -c 'trap "sleep 0.3; touch down; exit" INT; touch up; for i in $(seq 600); do sleep 0.1; done'`)
 	var output strings.Builder
