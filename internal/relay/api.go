@@ -253,7 +253,10 @@ const (
 	CrashDuringReplay CrashPoint = "during-replay" // recovery has replayed part of a journal
 )
 
-// CrashPoints lists every crash point.
+// CrashTimeAside is the moment of a rename at which a file in a write cache has a time that is not its own.
+const CrashTimeAside CrashPoint = "time-aside"
+
+// CrashPoints lists the crash points that need no write cache.
 func CrashPoints() []CrashPoint {
 	return []CrashPoint{
 		CrashAfterRead, CrashAfterSend, CrashAfterHide, CrashBeforeCommit, CrashBeforeAnswer,

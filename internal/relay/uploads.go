@@ -27,6 +27,7 @@ func (t *task) holdUploads(p state.Place) (release func()) {
 			t.closeUpload(u)
 		}
 	}
+	t.mendTime()
 	n := t.st.Child(p)
 	if t.s.Traits.Linger == 0 || n == 0 || !t.st.Bound(p.Parent) || t.isBeingWritten(n) || t.uploadIsFarOff(n) {
 		return release
@@ -40,6 +41,7 @@ func (t *task) holdUploads(p state.Place) (release func()) {
 		if err != nil || fileType(entry.Attr) != unix.S_IFREG || entry.Attr.Size != upload.Size || t.isBeingWritten(t.st.ByDaemonID(entry.Node)) {
 			continue // It is another file, or one that is not uploaded before its close.
 		}
+		t.noteTime(path.Join(top, upload.Path), entry.Attr)
 		u, err := t.stopUpload(entry)
 		switch {
 		case errors.Is(err, errSevered):
@@ -47,14 +49,19 @@ func (t *task) holdUploads(p state.Place) (release func()) {
 		case err != nil:
 			t.config.Log.Warn("cannot stop a file's upload for a rename; the store may keep its old name",
 				"file", path.Join(top, upload.Path), "error", err)
-		case t.putTimeBack(entry) != nil && upload.Path == "":
+		case t.putTimeBack(entry) != nil && upload.Path == "" && !t.s.severed:
 			// The upload was overwriting the stored file in place, and has removed it. The daemon
 			// can neither set that file's time nor rename it.
 			t.closeUpload(u)
+			t.dropTimeNote()
 			t.awaitUpload(top)
 		default:
 			held = append(held, u)
 		}
+		if t.s.severed {
+			return release
+		}
+		t.dropTimeNote()
 	}
 	return release
 }
@@ -142,18 +149,6 @@ func (t *task) stopUpload(entry wire.EntryOut) (openUpload, error) {
 func (t *task) openUpload(entry wire.EntryOut, flags uint32) (openUpload, error) {
 	body, err := t.call(wire.OpOpen, entry.Node, wire.Encode(wire.OpenIn{Flags: flags}), nil)
 	return openUpload{node: entry.Node, handle: wire.Get[wire.OpenOut](body).Handle, flags: flags}, err
-}
-
-// putTimeBack fails if the stored file is gone. The daemon does not ask its store for a time that it
-// believes the file to have, as when the application has set it. So another time comes first.
-func (t *task) putTimeBack(entry wire.EntryOut) (err error) {
-	const beyondAnyPrecision = 10 // seconds
-	for _, seconds := range []int64{entry.Attr.Mtime + beyondAnyPrecision, entry.Attr.Mtime} {
-		in := wire.SetattrIn{Valid: wire.SetMtime, Mtime: seconds, MtimeNsec: entry.Attr.MtimeNsec}
-		_, failure := t.call(wire.OpSetattr, entry.Node, wire.Bytes(&in), nil)
-		err = errors.Join(err, failure)
-	}
-	return err
 }
 
 // closeUpload closes a file. The last close queues its upload, and the cache shows if that fails.

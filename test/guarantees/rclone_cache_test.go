@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/relay"
 	"github.com/belay-storage/belay/test/harness"
 )
 
@@ -162,6 +163,25 @@ func TestFileThatKeepsItsTimeIsRenamedAfterAFailedUploadThatReplacesIt(t *testin
 		s.must(errors.Join(err, os.Remove(s.Store.Path("old")), file.Close(), os.Chtimes(s.Path("old"), stamp, stamp)))
 		s.must(os.Rename(s.Path("old"), s.Path("new")))
 		s.stores(files("new", "replaced"))
+	})
+}
+
+func TestFileKeepsItsTimeThroughAKillInItsRename(t *testing.T) {
+	eachRclone(t, []string{"--vfs-write-back", "2s"}, func(t *testing.T, rclone harness.Daemon) {
+		s, stamp := kept(t, rclone, nil), time.Unix(1e9, 0)
+		s.writeAndClose("old", "content")
+		s.must(errors.Join(os.Chtimes(s.Path("old"), stamp, stamp), s.ArmCrash(string(relay.CrashTimeAside))))
+		s.must(os.Rename(s.Path("old"), s.Path("new")))
+		if !s.CrashFired() {
+			t.Fatal("the rename did not stop an upload")
+		}
+		s.stores(files("new", "content"))
+		harness.Eventually(t, func() error {
+			if info, err := os.Stat(s.Store.Path("new")); err != nil || !info.ModTime().Equal(stamp) {
+				return fmt.Errorf("the stored file does not have its time: %+v, %w", info, err)
+			}
+			return nil
+		})
 	})
 }
 

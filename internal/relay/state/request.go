@@ -63,7 +63,8 @@ type Request struct {
 	// Existed says that the attribute which it creates or removes, or the name which it
 	// renames to, was there before.
 	Existed bool
-	_       uint32
+	// memoSize is that of a note which a relay of version 1 may ignore.
+	memoSize uint32
 }
 
 // Intake returns the buffer into which the next request must be read. The kernel
@@ -148,6 +149,23 @@ func (s *State) Answer(ref RequestRef) []byte {
 		return s.buffers.Buffer(r.answerBuffer)[:r.answerSize]
 	}
 	return s.Requests.Buffer(ref)[smallMessage:][:r.answerSize]
+}
+
+// LongestMemo leaves room before it for an answer that has no body.
+const LongestMemo = requestSpace - smallMessage - wire.OutHeaderSize
+
+// Memo returns what the relay has noted for a further try at a request, which is at the end of its space.
+func (s *State) Memo(ref RequestRef) []byte {
+	return s.Requests.Buffer(ref)[requestSpace-s.Requests.At(ref).memoSize : requestSpace]
+}
+
+// SetMemo replaces that note.
+func (s *State) SetMemo(ref RequestRef, memo []byte) {
+	s.Requests.Edit(ref).memoSize = uint32(len(memo))
+	if len(memo) > 0 {
+		s.Save(s.Memo(ref))
+		copy(s.Memo(ref), memo)
+	}
 }
 
 // RemoveRequest frees a request and its buffers.

@@ -266,7 +266,7 @@ func describe(w io.Writer, t reflect.Type) {
 
 // A running mount's state is handed from one release to the next.
 func TestLayoutChangesOnlyWithTheVersion(t *testing.T) {
-	layouts := map[int]string{1: "8a43db4748b8e284", 2: "50fea35e05300303"}
+	layouts := map[int]string{1: "8a43db4748b8e284", 2: "00aff0f668e65b80"}
 	digest := sha256.New()
 	for _, record := range []reflect.Type{
 		reflect.TypeFor[preamble](), reflect.TypeFor[Mount](), reflect.TypeFor[Node](), reflect.TypeFor[Link](), reflect.TypeFor[piece](),
