@@ -77,7 +77,8 @@ step "The chart"
 expect "0 chart(s) failed" "$helm" lint --strict "$CHART"
 expect "appVersion: $VERSION" "$helm" show chart "$CHART"
 expect "kind: CustomResourceDefinition" "$helm" show crds "$CHART"
-images=$("$helm" template belay "$CHART" --namespace belay-system | sed -En 's/^ *(- )?image: "?([^"]+)"?$/\2/p' | sort -u)
+# The ready profile for S3 has the image of rclone's makers.
+images=$("$helm" template belay "$CHART" --namespace belay-system --set profiles.s3.image= | sed -En 's/^ *(- )?image: "?([^"]+)"?$/\2/p' | sort -u)
 [[ $images == "${REPOSITORY:-belay}:$TAG" ]] || die "the chart's images are not the release's alone: $images"
 
 step "Bad requests leave the release alone"
