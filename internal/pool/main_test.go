@@ -28,6 +28,7 @@ func TestMain(m *testing.M) {
 // newPool makes a pool on a filesystem of its own.
 func newPool(t testing.TB, mebibytes int) *Pool {
 	t.Helper()
+	harness.Require(t)
 	dir := t.TempDir()
 	harness.Check(t, unix.Mount("pool", dir, "tmpfs", 0, fmt.Sprintf("size=%dm,nr_inodes=5000", mebibytes)))
 	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })

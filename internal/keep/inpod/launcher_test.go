@@ -22,6 +22,10 @@ func TestUploadsAreKnownThoughTheirNoteCannotBeWritten(t *testing.T) {
 	if l.StoreQueue(queue) == nil {
 		t.Fatal("the note was written")
 	}
+	// The attempt gave that folder a file's mode, with which only root could remove it.
+	if err := os.Chmod(filepath.Join(l.LauncherDir, queueName+".new"), 0o700); err != nil {
+		t.Fatal(err)
+	}
 	if got := l.describeUploads(); !strings.Contains(got, "report is not uploaded") {
 		t.Fatalf("an unstage is told %q, and must wait for the file", got)
 	}

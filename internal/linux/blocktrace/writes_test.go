@@ -47,6 +47,7 @@ func TestBlocksAreThoseThatWereTouched(t *testing.T) {
 // followed returns a new loop device, open for direct I/O, and an aligned block to write.
 func followed(t *testing.T) (*Writes, *os.File, []byte) {
 	t.Helper()
+	harness.Require(t, "losetup")
 	result, err := harness.Run(harness.Command{Argv: []string{"sh", "-ec", `truncate -s 1M "$0"; losetup --find --show "$0"`, filepath.Join(t.TempDir(), "image")}})
 	harness.Check(t, err)
 	device, err := os.OpenFile(strings.TrimSpace(result.Stdout), os.O_RDWR|unix.O_DIRECT, 0)

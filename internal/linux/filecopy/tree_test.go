@@ -136,6 +136,7 @@ func TestACopyKeepsAllThatAFolderHas(t *testing.T) {
 
 // XFS, ZFS and tmpfs let anyone make such a file.
 func TestAFileOfTheGreatestLengthIsCopiedAndCounted(t *testing.T) {
+	harness.Require(t)
 	on := t.TempDir()
 	harness.Check(t, unix.Mount("memory", on, "tmpfs", 0, "size=8m"))
 	t.Cleanup(func() { harness.Check(t, unix.Unmount(on, unix.MNT_DETACH)) })
