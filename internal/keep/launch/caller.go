@@ -86,14 +86,17 @@ func readStrings(pid int, addresses ...uint64) ([]string, error) {
 }
 
 // principal names the process that pid mounts for: itself, or its parent if it is a fusermount.
-func principal(pid int) (int, string) {
+func principal(pid int) (_ int, program string, _ error) {
 	// The kernel cuts names short, and "mergerfs-fuserm" is all that is left of one.
 	if process, err := proc.Inspect(pid); err == nil && strings.Contains(process.Name, "fuserm") {
 		pid = process.Parent
 	}
-	path, err := os.Readlink(proc.Path(pid, "exe"))
-	if err != nil {
-		return pid, ""
+	// This process adopts orphans, and its own command line must not pass for the daemon's.
+	if pid == os.Getpid() {
+		return 0, "", errors.New("the daemon ended while it was mounting")
 	}
-	return pid, filepath.Base(path)
+	if path, err := os.Readlink(proc.Path(pid, "exe")); err == nil {
+		program = filepath.Base(path)
+	}
+	return pid, program, nil
 }

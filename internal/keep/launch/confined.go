@@ -76,6 +76,8 @@ func (t *Trap) answerStandIn(conn *link.Conn[standInCall, standInAnswer]) error 
 		Give:    func(socket int) error { given = socket; return nil },
 		Succeed: func() bool { return conn.Send(standInAnswer{}, given) == nil },
 	}
-	mounting.PID, mounting.Program = principal(pid)
+	if mounting.PID, mounting.Program, err = principal(pid); err != nil {
+		return err
+	}
 	return point.Mount(mounting)
 }

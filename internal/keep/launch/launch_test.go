@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -127,6 +128,25 @@ func TestOneTrapGivesEachMountItsOwnSocket(t *testing.T) {
 	}
 	if _, err := unix.Fsopen("", 0); errors.Is(err, unix.ENOSYS) {
 		t.Error("the launcher itself is filtered")
+	}
+}
+
+func TestAFusermountWhoseDaemonHasDiedMountsForNobody(t *testing.T) {
+	sleep, err := exec.LookPath("sleep")
+	name := filepath.Join(t.TempDir(), "fusermount3")
+	orphan := exec.CommandContext(t.Context(), name, "1000")
+	orphan.Args[0] = "sleep"
+	if err := errors.Join(err, os.Symlink(sleep, name), orphan.Start()); err != nil {
+		t.Fatal(err)
+	}
+	// It has its name by the time that it has its arguments.
+	for args := []byte(nil); !bytes.HasPrefix(args, []byte("sleep")); {
+		if args, err = os.ReadFile(proc.Path(orphan.Process.Pid, "cmdline")); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if pid, program, err := principal(orphan.Process.Pid); err == nil {
+		t.Errorf("it mounts for the process %d, %s", pid, program)
 	}
 }
 

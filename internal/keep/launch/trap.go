@@ -244,7 +244,9 @@ func (t *Trap) mount(call stoppedCall) error {
 		Path: target.Canonical, Options: options, Succeed: func() bool { return call.finish(0) },
 		Give: func(socket int) error { return t.give(call, device, socket) },
 	}
-	mounting.PID, mounting.Program = principal(pid)
+	if mounting.PID, mounting.Program, err = principal(pid); err != nil {
+		return err
+	}
 	return point.Mount(mounting)
 }
 
