@@ -18,7 +18,7 @@ import (
 func (m *Mender) mendCache(q Queue) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.interrupted, m.interruptedSuffix = map[string]bool{}, q.PartialSuffix
+	m.queue, m.interrupted, m.interruptedSuffix = q, map[string]bool{}, q.PartialSuffix
 	var failures error
 	for _, step := range []func(entry) error{q.finishRename, func(e entry) error { return m.mend(q, e) }} {
 		err := q.eachEntry(".", func(e entry) error {
@@ -83,9 +83,10 @@ func (m *Mender) mend(q Queue, e entry) error {
 		return q.setAside(e)
 	}
 	if mended, changed := withGrowth(record.text, info.Size()); changed {
-		return e.rewrite(mended)
+		err = e.rewrite(mended)
 	}
-	return nil
+	m.secure(e) // The next rclone empties the record as it starts, and the last upload may have spoiled the stored file.
+	return err
 }
 
 // setAside saves a cached file that nothing proves to be complete, and leaves rclone to drop it.

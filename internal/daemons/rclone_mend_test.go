@@ -88,6 +88,15 @@ func TestMendWritesATornRecordAgainOnlyIfItIsSealed(t *testing.T) {
 	}
 }
 
+func TestMendSealsARecordBeforeTheNextRcloneCanTearIt(t *testing.T) {
+	cache := newTestCache(t)
+	e := cache.put("file", awaitsUpload)
+	cache.must(errors.Join(new(Mender).Mend(cache.queue), os.Truncate(e.recordFile, 0)))
+	if inherited := cache.restart(); len(inherited.Uploads) != 1 || inherited.Dropped != nil {
+		t.Errorf("the uploads are %v, and %v are dropped", inherited.Uploads, inherited.Dropped)
+	}
+}
+
 func TestMendMovesASealedRecordAfterItsRenamedFile(t *testing.T) {
 	cache := newTestCache(t)
 	from, to, removed, bystander := cache.put("from", awaitsUpload), cache.put("sub/to", uploaded), cache.put("removed", awaitsUpload), cache.put("other", uploaded)

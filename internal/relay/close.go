@@ -140,6 +140,7 @@ func (t *task) closeLatched(n state.NodeRef, h state.HandleRef) error {
 		if err := t.releaseHandle(n, h); err != nil {
 			return err
 		}
+		t.sealCached(n)
 	}
 	defer t.latchAll(latchKey{kind: latchRestore, node: n})()
 	if t.s.severed {

@@ -63,6 +63,7 @@ func (t *task) recover() error {
 	}
 	first, later := t.openFiles()
 	t.each(first, (*task).restorePatiently)
+	t.discardDropped()
 	if t.s.severed {
 		return errSevered
 	}

@@ -23,6 +23,8 @@ const (
 	latchRestore
 	// latchBind lets one task look a node up again.
 	latchBind
+	// latchSeal holds a file's calls back while its place in the daemon's write cache is made safe.
+	latchSeal
 	// latchCache lets one task ask about the daemon's write cache.
 	latchCache
 )

@@ -1,14 +1,8 @@
 package relay
 
 import (
-	"errors"
-	"io"
-	"os"
 	"slices"
-	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/relay/state"
 	"github.com/belay-storage/belay/internal/relay/wire"
@@ -160,7 +154,7 @@ func (t *task) reviewAfterRestart() error {
 	if t.s.Traits.Linger == 0 {
 		return nil
 	}
-	needless := t.rescueDropped()
+	t.rescueDropped()
 	files := t.closedFiles()
 	reports, _ := t.askAbout(files) // Without an answer, all are replayed.
 	for i, report := range reports {
@@ -175,44 +169,11 @@ func (t *task) reviewAfterRestart() error {
 			t.dropLingering(c)
 		}
 	}
-	if len(needless) > 0 {
-		_, _ = t.askCache(CacheQuestion{Discard: needless}) // The next daemon's start lists them again.
-	}
 	t.s.lingering = true
 	if t.s.severed {
 		return errSevered
 	}
 	return nil
-}
-
-// rescueDropped is loud about each file that the daemon has dropped from its cache and the journal
-// cannot make again. It returns the other dropped files.
-func (t *task) rescueDropped() (needless []string) {
-	inherited := t.s.Inheritance
-	for _, dropped := range inherited.Dropped {
-		is := func(path string) bool {
-			return dropped.Path == path || inherited.Unrooted && strings.HasSuffix(dropped.Path, "/"+path)
-		}
-		for f := range t.st.Files.All() {
-			if file := t.st.Files.At(f); file.Flags&state.Unprotected != 0 && is(t.st.Path(file.Node)) {
-				t.rescue(t.st.Path(file.Node), func(to *os.File) error { return copyFile(to, dropped.Copy) })
-				t.lose(f, "the journal did not hold them, and the daemon dropped its cached file, which is kept as "+dropped.Copy)
-			}
-		}
-		if !slices.ContainsFunc(t.lostUnder("."), is) {
-			needless = append(needless, dropped.Path)
-		}
-	}
-	return needless
-}
-
-func copyFile(to *os.File, path string) error {
-	from, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(to, from)
-	return errors.Join(err, from.Close())
 }
 
 // dropSuperseded drops a lingering journal whose file was removed through the mount. If someone else

@@ -52,6 +52,7 @@ func (t *task) dispatch() error {
 	if err != nil {
 		return err
 	}
+	t.awaitSeal(n)
 	switch {
 	case q.Op == wire.OpFlush:
 		return t.flush(n, h)

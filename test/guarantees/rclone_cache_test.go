@@ -37,6 +37,24 @@ func TestClosedFileOutlivesItsJournalAndAKillBetweenTwoStepsOfRclone(t *testing.
 	})
 }
 
+// An upload in place that is cut short removes the stored file, and the journal has only the change.
+func TestChangedFileOutlivesAnEmptyRecordAndAnUploadThatWasCutShort(t *testing.T) {
+	eachRclone(t, nil, func(t *testing.T, rclone harness.Daemon) {
+		s := kept(t, slow(rclone), files("file", "0123456789"))
+		// rclone does not count a descriptor that is unused, so the writer's close is the last to it.
+		idle := s.open("file", unix.O_RDONLY)
+		writer := s.open("file", unix.O_RDWR)
+		s.write(writer, "new")
+		s.must(writer.Close())
+		s.await(func(now harness.Status) bool { return now.Handles == 1 })
+		s.must(errors.Join(os.Truncate(s.rcloneRecord("file"), 0), os.Remove(s.Store.Path("file"))))
+		s.takeDown()
+		s.bringBackWith("--vfs-write-back 100ms")
+		s.must(idle.Close())
+		s.stores(files("file", "new3456789"))
+	})
+}
+
 // withoutSeals puts rclone's cache on a file system that has no extended attributes.
 func withoutSeals(rclone harness.Daemon) harness.Daemon {
 	configure := rclone.Configure
@@ -47,15 +65,15 @@ func withoutSeals(rclone harness.Daemon) harness.Daemon {
 	return rclone
 }
 
-func keptWithoutSeals(t *testing.T, flags ...string) scene {
+func keptWithoutSeals(t *testing.T, seed harness.Tree, flags ...string) scene {
 	t.Helper()
-	store := harness.NewStore(t, slow(withoutSeals(harness.RcloneCached())), nil)
+	store := harness.NewStore(t, slow(withoutSeals(harness.RcloneCached())), seed)
 	t.Cleanup(func() { harness.Check(t, unix.Unmount(filepath.Join(store.Home, "cache"), unix.MNT_DETACH)) })
 	return scene{Mount: harness.NewMount(t, store, harness.Options{Flags: flags}), t: t, victim: harness.RoleDaemon}
 }
 
 func TestJournalOfAClosedFileSpillsAndStaysUntilItsUpload(t *testing.T) {
-	s := keptWithoutSeals(t, "--journal-memory", "64KiB")
+	s := keptWithoutSeals(t, nil, "--journal-memory", "64KiB")
 	content := string(harness.Noise(1, 256<<10))
 	s.writeAndClose("file", content)
 	s.writeAndClose("other", content)
@@ -70,12 +88,27 @@ func TestJournalOfAClosedFileSpillsAndStaysUntilItsUpload(t *testing.T) {
 }
 
 func TestClosedFileThatNothingCanBringBackIsLostLoudlyAndRescued(t *testing.T) {
-	s := keptWithoutSeals(t, "--journal-memory", "64KiB", "--journal-spill", "0")
+	s := keptWithoutSeals(t, nil, "--journal-memory", "64KiB", "--journal-spill", "0")
 	content := harness.Noise(1, 256<<10)
 	s.writeAndClose("file", string(content))
 	s.must(os.Truncate(s.rcloneRecord("file"), 0))
 	s.takeDown()
 	s.bringBackWith("--vfs-write-back 100ms")
+	s.isLostAndRescuedAs("file", content)
+}
+
+func TestChangedFileIsRescuedFromTheCacheIfItsUploadHasSpoiledTheStoredOne(t *testing.T) {
+	s := keptWithoutSeals(t, files("file", "0123456789"))
+	s.writeAndClose("file", "new")
+	s.must(errors.Join(os.Truncate(s.rcloneRecord("file"), 0), os.Remove(s.Store.Path("file"))))
+	s.takeDown()
+	s.bringBackWith("--vfs-write-back 100ms")
+	s.isLostAndRescuedAs("file.1", []byte("new3456789")) // The first has the journal's bytes.
+}
+
+// isLostAndRescuedAs is about the file called "file".
+func (s scene) isLostAndRescuedAs(name string, content []byte) {
+	s.t.Helper()
 	_, err := harness.ReadFile(s.Path("file"))
 	s.fails("reading the file", err, unix.EIO)
 	result, _ := harness.Belay("status", "-o", "json", "--state-dir", s.StateDir, s.Dir) // It fails, because of the loss.
@@ -84,14 +117,14 @@ func TestClosedFileThatNothingCanBringBackIsLostLoudlyAndRescued(t *testing.T) {
 		Rescue string   `json:"rescue"`
 	}
 	if s.must(json.Unmarshal([]byte(result.Stdout), &status)); !slices.Equal(status.Lost, []string{"file"}) {
-		t.Fatalf("the status lists %q as lost", status.Lost)
+		s.t.Fatalf("the status lists %q as lost", status.Lost)
 	}
-	rescued, err := harness.ReadFile(filepath.Join(status.Rescue, "file"))
+	rescued, err := harness.ReadFile(filepath.Join(status.Rescue, name))
 	s.must(errors.Join(err, harness.SameBytes(rescued, content)))
 }
 
 func TestClosedFileThatAnotherClientReplacedDuringThePauseIsLostLoudly(t *testing.T) {
-	s := keptWithoutSeals(t)
+	s := keptWithoutSeals(t, nil)
 	s.writeAndClose("file", "ours")
 	s.must(os.Truncate(s.rcloneRecord("file"), 0))
 	s.takeDown()
