@@ -18,8 +18,8 @@ MOST_AT_ONCE=3 MOST_OF_A_KIND=2
 die() { echo "soak.sh: $*" >&2; exit 2; }
 
 # stage NAME KIND COMMAND... declares a stage. They start in this order, as room for their kind comes free.
-# A stage that `waits` is a lab. One that `hurries` has deadlines and no lab, and starts only when no lab runs:
-# Linux shares the processor out by session, and a lab has dozens.
+# A stage that `waits` is a lab. One that `hurries` has deadlines and no lab. It runs beside one other stage
+# at most, and beside no lab: Linux shares the processor out by session, and a lab has dozens.
 declare -a names=()
 declare -A kind commands
 stage() {
@@ -38,12 +38,14 @@ for name in "${names[@]}"; do [[ $# != 0 && " $* " != *" $name "* ]] || chosen+=
 declare -A running=() began=() took=() result=()
 
 has_room() {
-	local name same=0
-	for name in "${running[@]}"; do
-		[[ ${kind[$1]} != hurries || ${kind[$name]} != waits ]] || return 1
-		[[ ${kind[$name]} != "${kind[$1]}" ]] || ((++same))
-	done
-	((${#running[@]} < MOST_AT_ONCE && same < MOST_OF_A_KIND))
+	local name most=$MOST_AT_ONCE
+	local -A count=([waits]=0 [computes]=0 [hurries]=0)
+	for name in "$1" "${running[@]}"; do ((++count[${kind[$name]}])); done
+	if ((count[hurries] > 0)); then
+		((count[waits] == 0)) || return 1
+		most=2
+	fi
+	((${#running[@]} < most && count[${kind[$1]}] <= MOST_OF_A_KIND))
 }
 
 clock() { printf '%d:%02d:%02d' $(($1 / 3600)) $(($1 / 60 % 60)) $(($1 % 60)); }

@@ -73,22 +73,22 @@ release() {
 tests_in_guest() { hack/vm-test.sh "${guest_packages[@]}"; }
 nfs_in_guest() { hack/vm-nfs.sh "${nfs_versions[@]}"; }
 
-# The longest comes first, so that it does not run alone at the end. Then the quick ones, to show a broken tree early.
+# The storms come first, to show a broken tree early. Of each kind, the longest leads, so that it does not run alone at the end.
+stage storm hurries storms
 stage nfs computes each nfs_in_guest hack/vm-cluster.sh
-suite security waits
-suite guard waits
-suite setup waits
-stage others computes other_suites
-suite wrapped waits
-stage kernel computes each tests_in_guest hack/vm-systemd.sh hack/vm-lab.sh
 suite drills waits
 suite operate waits
-suite manual waits
-stage install computes release
-suite cluster waits
 suite volumes waits
+suite manual waits
 suite predict waits
-stage storm hurries storms
+suite cluster waits
+suite wrapped waits
+suite guard waits
+suite setup waits
+suite security waits
+stage kernel computes each tests_in_guest hack/vm-systemd.sh hack/vm-lab.sh
+stage install computes release
+stage others computes other_suites
 if [[ $size == full ]]; then
 	stage race hurries hack/test.sh --race
 	stage fuzz computes nice hack/fuzz.sh 100000x

@@ -77,6 +77,16 @@ stage storm hurries test -e ended
 	want(t, cmd, 0, `storm .* passed`)
 }
 
+func TestAStageThatHurriesHasOneNeighbourAndNoLab(t *testing.T) {
+	cmd, _ := driver(t, `
+stage storm hurries sh -c 'until test -e guest; do sleep 0.1; done; sleep 0.5; touch ended'
+stage lab waits test -e ended
+stage guest computes sh -c 'touch guest; until test -e ended; do sleep 0.1; done'
+stage third computes test -e ended
+`)
+	want(t, cmd, 0, `lab .* passed`, `third .* passed`)
+}
+
 func TestAnInterruptedStageCleansUp(t *testing.T) {
 	cmd, dir := driver(t, `stage lab waits sh -c 'trap "sleep 0.3; touch down; exit" INT; touch up; for i in $(seq 600); do sleep 0.1; done'`)
 	var output strings.Builder
