@@ -137,10 +137,10 @@ func (t *task) closeLatched(n state.NodeRef, h state.HandleRef) error {
 		if handle.Writable() && t.keepsHistory() {
 			t.syncLater(n)
 		}
-		if err := t.releaseHandle(n, h); err != nil {
+		if err = t.sendRelease(n, h); errors.Is(err, errSevered) {
 			return err
 		}
-		t.sealCached(n)
+		t.sealCached(n, err)
 	}
 	defer t.latchAll(latchKey{kind: latchRestore, node: n})()
 	if t.s.severed {
@@ -197,6 +197,14 @@ func (t *task) flushHandle(n state.NodeRef, h state.HandleRef) error {
 
 // releaseHandle ends a handle in the daemon. It fails only if the daemon dies.
 func (t *task) releaseHandle(n state.NodeRef, h state.HandleRef) error {
+	if err := t.sendRelease(n, h); errors.Is(err, errSevered) {
+		return err
+	}
+	return nil
+}
+
+// sendRelease is releaseHandle with the daemon's answer. The handle ends whatever that is.
+func (t *task) sendRelease(n state.NodeRef, h state.HandleRef) (err error) {
 	handle := t.st.Handles.At(h)
 	if err := t.closeReader(n, h); err != nil {
 		return err
@@ -209,12 +217,12 @@ func (t *task) releaseHandle(n state.NodeRef, h state.HandleRef) error {
 		}
 		in.Handle = handle.DaemonID
 		header := wire.InHeader{Op: op, Unique: t.s.nextUnique(), Node: t.st.DaemonID(n)}
-		if _, err := t.roundTrip(header, wire.Bytes(&in), nil); errors.Is(err, errSevered) {
+		if _, err = t.roundTrip(header, wire.Bytes(&in), nil); errors.Is(err, errSevered) {
 			return err
 		}
 	}
 	t.st.Handles.Edit(h).Epoch = 0
-	return nil
+	return err
 }
 
 func (r *Relay) spawnRetire(n state.NodeRef) {

@@ -18,13 +18,24 @@ import (
 
 // sealCached has a cached file sealed after a close, which may have queued its upload, unless the
 // journal has all of it. The file's calls wait meanwhile, since they could put it in doubt.
-func (t *task) sealCached(n state.NodeRef) {
+//
+// The close fails if the daemon cannot download the rest of the file. It then never uploads the
+// changes, and the next daemon downloads over them.
+func (t *task) sealCached(n state.NodeRef, closeErr error) {
 	node := t.st.Nodes.At(n)
 	if t.s.Traits.Linger == 0 || node.Link == 0 || t.st.Files.At(node.File).Flags&(state.Dirty|state.Whole) != state.Dirty {
 		return
 	}
-	defer t.latchAll(latchKey{kind: latchSeal, node: n})()
-	_, _ = t.askCache(CacheQuestion{Paths: [][]byte{[]byte(t.st.Path(n))}}) // To ask is to seal.
+	release := t.latchAll(latchKey{kind: latchSeal, node: n})
+	reports, err := t.askCache(CacheQuestion{Paths: [][]byte{[]byte(t.st.Path(n))}}) // To ask is to seal.
+	release()
+	if closeErr == nil || err == nil && (reports[0].State == CacheSafe || reports[0].State == CacheUploaded) {
+		return
+	}
+	defer t.latchAll(latchKey{kind: latchRestore, node: n})()
+	if !t.s.severed {
+		t.lose(node.File, "the daemon could not store it at its last close: "+closeErr.Error())
+	}
 }
 
 func (t *task) awaitSeal(n state.NodeRef) {

@@ -33,9 +33,9 @@ func (t *task) replay(n state.NodeRef, h state.HandleRef) error {
 		}
 	}
 	t.st.Handles.Edit(h).First = file.Head
-	if t.st.Files.Edit(handle.File).WrittenAt = time.Now().UnixNano(); settled(file) {
-		file.ClosedAt = 0 // it is being written again
-	}
+	// What came before an earlier close is written again too, so that close no longer vouches for it.
+	t.st.Files.Edit(handle.File)
+	file.WrittenAt, file.ClosedAt = time.Now().UnixNano(), 0
 	t.st.FlagHandle(h, state.Pending|unflushed, 0)
 
 	plan, err := t.planReplay(handle.File)

@@ -55,6 +55,48 @@ func TestChangedFileOutlivesAnEmptyRecordAndAnUploadThatWasCutShort(t *testing.T
 	})
 }
 
+// A replay into an empty cache leaves a record that lacks most of its writes. The next rclone downloads over those.
+func TestWritesFromBeforeACloseOutliveAKillAfterTheirReplay(t *testing.T) {
+	eachRclone(t, nil, func(t *testing.T, rclone harness.Daemon) {
+		s := kept(t, slow(rclone), files("file", "0123456789"))
+		writeAt := func(file *os.File, text string, offset int64) {
+			_, err := file.WriteAt([]byte(text), offset)
+			s.must(err)
+		}
+		file, record := s.open("file", unix.O_RDWR), s.rcloneRecord("file")
+		writeAt(file, "a", 0)
+		writeAt(file, "b", 4)
+		// A link cannot be sealed.
+		s.must(errors.Join(os.Remove(record), os.Symlink(filepath.Join(s.Store.Home, "record"), record), file.Close()))
+		s.await(func(now harness.Status) bool { return now.Handles == 0 })
+		file = s.open("file", unix.O_RDWR)
+		writeAt(file, "c", 8)
+		s.takeDown()
+		s.must(os.Remove(record))
+		s.bringBackWith("--vfs-write-back 1h")
+		s.takeDown()
+		s.bringBackWith("--vfs-write-back 100ms")
+		s.must(file.Close())
+		s.stores(files("file", "a123b567c9"))
+	})
+}
+
+// rclone downloads the rest of a changed file at its close. If it cannot, it gives the changes up.
+func TestChangedFileThatRcloneCannotCompleteAtItsCloseIsLostLoudlyAndRescued(t *testing.T) {
+	eachRclone(t, nil, func(t *testing.T, rclone harness.Daemon) {
+		s := kept(t, slow(rclone), files("file", "0123456789"))
+		file, away := s.open("file", unix.O_RDWR), filepath.Join(s.Store.Home, "away")
+		s.write(file, "n")
+		s.write(file, "ew")
+		s.must(errors.Join(os.Rename(s.Store.Path("file"), away), file.Close()))
+		s.await(func(now harness.Status) bool { return now.Handles == 0 })
+		s.must(os.Rename(away, s.Store.Path("file")))
+		s.takeDown()
+		s.bringBackWith("--vfs-write-back 100ms")
+		s.isLostAndRescuedAs("file", []byte("new"))
+	})
+}
+
 // withoutSeals puts rclone's cache on a file system that has no extended attributes.
 func withoutSeals(rclone harness.Daemon) harness.Daemon {
 	configure := rclone.Configure
