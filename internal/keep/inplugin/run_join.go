@@ -57,6 +57,9 @@ func (r *run) take(call launch.MountCall) (taken bool, err error) {
 		return false, err
 	}
 	daemon := r.w.describe(r.by, call)
+	if daemon.mounted.Unfit != "" { // It will not serve, and may be too dead to say where the cache is.
+		daemon.queue = supervise.View(r.Monitor, func() daemons.Queue { return r.Queue })
+	}
 	if daemon.mounted.Inheritance, err = r.mender.Inheritance(daemon.queue, time.Duration(supervise.Now())-time.Since(daemon.mounted.Started)); err != nil {
 		r.log.Warn("files that wait for their upload may look empty or old afterwards", "error", err)
 	}
