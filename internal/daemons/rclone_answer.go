@@ -125,6 +125,11 @@ func (m *Mender) add(report *relay.CacheReport, e entry, below string) {
 // secure seals an entry's record if it can. It returns the upload that the entry awaits, if any.
 func (m *Mender) secure(e entry) (relay.CacheState, *relay.Upload) {
 	record, err := e.read()
+	// A running rclone leaves a record torn only for a moment.
+	for tries := 20; tries > 0 && errors.Is(err, errTorn) && !e.isSealed(); tries-- {
+		time.Sleep(time.Millisecond)
+		record, err = e.read()
+	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ENOTDIR):
 		return relay.CacheAbsent, nil

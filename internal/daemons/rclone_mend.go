@@ -59,6 +59,9 @@ func (m *Mender) mend(q Queue, e entry) error {
 	case !torn && !record.Dirty && record.Fingerprint == "" && (record.Size == 0 || !q.shared()):
 		// The last rclone had lost track of the stored file. The next would take this for a copy of it.
 		return os.Remove(e.recordFile)
+	case !torn && !record.Dirty && !q.shared() && e.differsInSize(record):
+		// rclone resizes a file before it notes the change, and would take the repeated call for none.
+		return os.Remove(e.recordFile)
 	case !torn && !record.Dirty:
 		return e.unseal()
 	}
@@ -101,6 +104,11 @@ func (q Queue) setAside(e entry) error {
 		return err
 	}
 	return os.Remove(e.recordFile)
+}
+
+func (e entry) differsInSize(r record) bool {
+	data, err := os.Lstat(e.dataFile)
+	return err == nil && data.Size() != r.Size
 }
 
 func exists(path string) bool {

@@ -21,7 +21,7 @@ func TestMendNotesAppendedBytesAsPresent(t *testing.T) {
 		"grown":            {record: grown, want: `{"Dirty":true,"Other":"kept","Rs":[{"Pos":2,"Size":1},{"Pos":6,"Size":14}],"Size":20}`},
 		"nothing cached":   {record: `{"Dirty":true,"Rs":null,"Size":8}`, want: `{"Dirty":true,"Rs":[{"Pos":8,"Size":12}],"Size":20}`},
 		"another rclone's": {record: grown, open: true},
-		"uploaded":         {record: `{"Dirty":false,"Rs":null,"Size":8,"Fingerprint":"8"}`},
+		"uploaded":         {record: `{"Dirty":false,"Rs":null,"Size":20,"Fingerprint":"20"}`},
 		"not grown":        {record: `{"Dirty":true,"Rs":null,"Size":20}`},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -130,8 +130,18 @@ func TestMendDoesNotLetARenamedFilePassForTheOneItReplaced(t *testing.T) {
 func TestMendDropsAnEmptyCopyOfNoStoredFile(t *testing.T) {
 	cache := newTestCache(t)
 	mistaken, empty, created := cache.put("mistaken", `{"Size":0}`), cache.put("empty", `{"Size":0,"Fingerprint":"0"}`), cache.put("created", `{"Size":0,"Dirty":true}`)
+	cache.must(errors.Join(os.Truncate(mistaken.dataFile, 0), os.Truncate(empty.dataFile, 0)))
 	if cache.restart(); exists(mistaken.recordFile) || !exists(empty.recordFile) || !exists(created.recordFile) {
 		t.Errorf("the records exist: %v, %v, %v", exists(mistaken.recordFile), exists(empty.recordFile), exists(created.recordFile))
+	}
+}
+
+func TestMendDropsACopyThatWasResizedBeforeItsRecordSaidSo(t *testing.T) {
+	cache := newTestCache(t)
+	cut, whole := cache.put("cut", uploaded), cache.put("whole", uploaded)
+	cache.must(os.Truncate(cut.dataFile, 5))
+	if cache.restart(); exists(cut.recordFile) || !exists(whole.recordFile) {
+		t.Errorf("the records exist: %v, %v", exists(cut.recordFile), exists(whole.recordFile))
 	}
 }
 

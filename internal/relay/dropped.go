@@ -26,6 +26,11 @@ func (t *task) sealCached(n state.NodeRef, closeErr error) {
 	if t.s.Traits.Linger == 0 || node.Link == 0 || t.st.Files.At(node.File).Flags&(state.Dirty|state.Whole) != state.Dirty {
 		return
 	}
+	for h, handle := range t.st.HandlesOf(node.File) {
+		if handle.Flags&state.Pending != 0 && t.handleBound(h) {
+			closeErr = nil // The daemon still has the changes open, so the error is not about them.
+		}
+	}
 	release := t.latchAll(latchKey{kind: latchSeal, node: n})
 	reports, err := t.askCache(CacheQuestion{Paths: [][]byte{[]byte(t.st.Path(n))}}) // To ask is to seal.
 	release()
@@ -75,20 +80,29 @@ func (t *task) rescueDropped() {
 	})
 }
 
-// discardDropped follows the replay. It keeps the copy of a file that the replay has found lost.
+// discardDropped follows the replay. It keeps the copy of a file that the replay has found lost, or has not reached.
 func (t *task) discardDropped() {
 	var needless []string
 	for _, dropped := range t.s.Inheritance.Dropped {
 		if path, lost := t.lostAs(dropped); lost {
 			t.rescue(path, dropped.copyTo)
 			t.config.Log.Error("the daemon dropped a lost file from its cache; a copy is kept", "file", path, "copy", dropped.Copy)
-		} else {
+		} else if !t.awaitsReplay(dropped) {
 			needless = append(needless, dropped.Path)
 		}
 	}
 	if len(needless) > 0 {
 		_, _ = t.askCache(CacheQuestion{Discard: needless}) // The next daemon's start lists them again.
 	}
+}
+
+func (t *task) awaitsReplay(dropped DroppedFile) bool {
+	for f := range t.st.Files.All() {
+		if file := t.st.Files.At(f); file.Flags&state.Dirty != 0 && !t.restored(file.Node) && t.s.Inheritance.names(dropped, t.st.Path(file.Node)) {
+			return true
+		}
+	}
+	return false
 }
 
 func (d DroppedFile) copyTo(to *os.File) error {

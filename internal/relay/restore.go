@@ -132,6 +132,7 @@ func (t *task) recreate(n state.NodeRef, writer state.HandleRef) error {
 	if mode == 0 {
 		mode = 0o600
 	}
+	t.st.Files.Edit(node.File).ClosedAt = 0 // or the empty file could pass for the one that was closed
 	flags := t.reopenFlags(n, writer)
 	in := wire.CreateIn{Flags: flags | unix.O_CREAT | unix.O_TRUNC, Mode: mode | unix.S_IFREG}
 	body, err := t.call(wire.OpCreate, t.st.DaemonID(place.Parent), wire.Encode(in, place.Name), nil)

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -95,6 +96,35 @@ func TestChangedFileThatRcloneCannotCompleteAtItsCloseIsLostLoudlyAndRescued(t *
 		s.bringBackWith("--vfs-write-back 100ms")
 		s.isLostAndRescuedAs("file", []byte("new"))
 	})
+}
+
+// This rclone reads an uncached file straight from the store, and fails the close if its checksum has changed.
+func TestAReadersFailedCloseCostsAWriterNothing(t *testing.T) {
+	s := slowRclone(t, files("file", "0123456789"))
+	reader := s.open("file", unix.O_RDONLY)
+	_, err := io.ReadAll(reader)
+	s.must(errors.Join(err, os.WriteFile(s.Store.Path("file"), []byte("abcdefghij"), 0o644)))
+	writer := s.open("file", unix.O_RDWR)
+	s.write(writer, "new")
+	s.fails("closing the reader", reader.Close(), unix.EIO)
+	s.await(func(now harness.Status) bool { return now.Handles == 1 })
+	s.write(writer, "er")
+	s.must(writer.Close())
+	s.takeDown()
+	s.bringBackWith("--vfs-write-back 100ms")
+	s.stores(files("file", "newerfghij"))
+}
+
+func TestClosedFileOutlivesAKillAsItIsMadeAgain(t *testing.T) {
+	s := keptWithoutSeals(t, nil)
+	s.writeAndClose("file", "content")
+	s.must(os.Truncate(s.rcloneRecord("file"), 0))
+	s.takeDown()
+	s.bringBackWith("--read-only") // The relay hears of no new file, as after a kill.
+	s.takeDown()
+	s.must(errors.Join(harness.WriteFile(s.rcloneCached("file"), nil), harness.WriteFile(s.rcloneRecord("file"), []byte(`{"Dirty":true}`))))
+	s.bringBackWith("--vfs-write-back 0")
+	s.stores(files("file", "content"))
 }
 
 // withoutSeals puts rclone's cache on a file system that has no extended attributes.
