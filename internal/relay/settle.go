@@ -137,6 +137,9 @@ func (t *task) settle() error {
 		if err == nil && !done && to.Parent != 0 {
 			done, err = t.finishReplacement(from, to)
 		}
+		if err == nil && !done && to.Parent != 0 {
+			done, err = t.finishLinking(from, to)
+		}
 	}
 	switch {
 	case err != nil:
@@ -168,6 +171,25 @@ func (t *task) finishReplacement(from, to state.Place) (done bool, err error) {
 		return false, unlessSevered(err)
 	}
 	_, err = t.call(wire.OpRename, t.st.DaemonID(from.Parent), wire.Encode(t.st.DaemonID(to.Parent), from.Name, to.Name), nil)
+	return err == nil, unlessSevered(err)
+}
+
+// finishLinking ends a rename that has given the file its new name, and left it the old one too.
+// To send it again would do nothing, since both are links of one file.
+func (t *task) finishLinking(from, to state.Place) (done bool, err error) {
+	source, target := t.st.Child(from), t.st.Child(to)
+	if source == 0 || t.st.Nodes.At(source).IsDir() || target != 0 && t.st.Nodes.At(target).DaemonIno == t.st.Nodes.At(source).DaemonIno {
+		return false, nil
+	}
+	old, err := t.probe(from)
+	if err != nil || old.Nlink < 2 || old.Ino == 0 || old.Ino == wire.UnknownIno {
+		return false, unlessSevered(err)
+	}
+	now, err := t.probe(to)
+	if err != nil || now.Ino != old.Ino || now.Size != old.Size || now.Ctime != old.Ctime || now.CtimeNsec != old.CtimeNsec {
+		return false, unlessSevered(err)
+	}
+	_, err = t.call(wire.OpUnlink, t.st.DaemonID(from.Parent), nil, wire.AppendNames(nil, from.Name))
 	return err == nil, unlessSevered(err)
 }
 

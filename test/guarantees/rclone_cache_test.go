@@ -1,13 +1,11 @@
 package guarantees
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -94,7 +92,7 @@ func TestChangedFileThatRcloneCannotCompleteAtItsCloseIsLostLoudlyAndRescued(t *
 		s.must(os.Rename(away, s.Store.Path("file")))
 		s.takeDown()
 		s.bringBackWith("--vfs-write-back 100ms")
-		s.isLostAndRescuedAs("file", []byte("new"))
+		s.lostAndRescued("file", "new")
 	})
 }
 
@@ -166,7 +164,7 @@ func TestClosedFileThatNothingCanBringBackIsLostLoudlyAndRescued(t *testing.T) {
 	s.must(os.Truncate(s.rcloneRecord("file"), 0))
 	s.takeDown()
 	s.bringBackWith("--vfs-write-back 100ms")
-	s.isLostAndRescuedAs("file", content)
+	s.lostAndRescued("file", string(content))
 }
 
 func TestChangedFileIsRescuedFromTheCacheIfItsUploadHasSpoiledTheStoredOne(t *testing.T) {
@@ -175,24 +173,9 @@ func TestChangedFileIsRescuedFromTheCacheIfItsUploadHasSpoiledTheStoredOne(t *te
 	s.must(errors.Join(os.Truncate(s.rcloneRecord("file"), 0), os.Remove(s.Store.Path("file"))))
 	s.takeDown()
 	s.bringBackWith("--vfs-write-back 100ms")
-	s.isLostAndRescuedAs("file.1", []byte("new3456789")) // The first has the journal's bytes.
-}
-
-// isLostAndRescuedAs is about the file called "file".
-func (s scene) isLostAndRescuedAs(name string, content []byte) {
-	s.t.Helper()
-	_, err := harness.ReadFile(s.Path("file"))
-	s.fails("reading the file", err, unix.EIO)
-	result, _ := harness.Belay("status", "-o", "json", "--state-dir", s.StateDir, s.Dir) // It fails, because of the loss.
-	var status struct {
-		Lost   []string `json:"lost"`
-		Rescue string   `json:"rescue"`
-	}
-	if s.must(json.Unmarshal([]byte(result.Stdout), &status)); !slices.Equal(status.Lost, []string{"file"}) {
-		s.t.Fatalf("the status lists %q as lost", status.Lost)
-	}
-	rescued, err := harness.ReadFile(filepath.Join(status.Rescue, name))
-	s.must(errors.Join(err, harness.SameBytes(rescued, content)))
+	s.lostAndRescued("file", "new")
+	cached, err := os.ReadFile(filepath.Join(s.await(func(harness.Status) bool { return true }).Rescue, "file.1"))
+	s.must(errors.Join(err, harness.SameBytes(cached, []byte("new3456789"))))
 }
 
 func TestClosedFileThatAnotherClientReplacedDuringThePauseIsLostLoudly(t *testing.T) {

@@ -80,3 +80,30 @@ func TestHalfRenamedFolderIsMovedToTheEnd(t *testing.T) {
 		})
 	}
 }
+
+// fuse2fs renames by linking and unlinking. To rename one link of a file over another does nothing.
+func TestRenameThatWasLeftAsTwoLinksIsMadeToTheEnd(t *testing.T) {
+	for title, prepare := range map[string]func(s scene) error{
+		"stored file":    func(s scene) error { return os.WriteFile(s.Store.Path("from"), []byte("text"), 0o644) },
+		"stored symlink": func(s scene) error { return os.Symlink("text", s.Store.Path("from")) },
+		"new file":       func(s scene) error { return harness.WriteFile(s.Path("from"), []byte("text")) },
+		"new link":       func(s scene) error { return os.Link(s.Path("other"), s.Path("from")) },
+	} {
+		for _, to := range []string{"free", "taken"} {
+			t.Run(title+" to "+to, func(t *testing.T) {
+				want := files("other", "text", "taken", "old")
+				s := kept(t, gated(scripted.Daemon()), want)
+				s.must(prepare(s))
+				rename := func() error { return unix.Rename(s.Path("from"), s.Path(to)) }
+				s.cutShort(s.control(), scripted.Trap{Op: scripted.Rename}, rename, func() {
+					s.must(errors.Join(os.RemoveAll(s.Store.Path(to)), os.Link(s.Store.Path("from"), s.Store.Path(to))))
+				})
+				if _, err := os.Lstat(s.Store.Path("from")); !errors.Is(err, os.ErrNotExist) {
+					t.Fatalf("the store still has the old name: %v", err)
+				}
+				want[to] = []byte("text")
+				s.endsAs(want)
+			})
+		}
+	}
+}
