@@ -12,14 +12,14 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 LOGS=bin/soak
-# A lab mostly waits, so two of them and one stage that computes keep two cores busy.
-MOST_AT_ONCE=3 MOST_OF_A_KIND=2
+# Labs and virtual machines often wait, so it takes four stages to keep two cores busy.
+declare -A MOST_AT_ONCE=([waits]=2 [computes]=2 [hurries]=1)
 
 die() { echo "soak.sh: $*" >&2; exit 2; }
 
 # stage NAME KIND COMMAND... declares a stage. They start in this order, as room for their kind comes free.
-# A stage that `waits` is a lab. One that `hurries` has deadlines and no lab. It runs beside one other stage
-# at most, and beside no lab: Linux shares the processor out by session, and a lab has dozens.
+# A stage that `waits` is a lab. One that `hurries` has deadlines, and never runs beside a lab:
+# Linux shares the processor out by session, and a lab has dozens.
 declare -a names=()
 declare -A kind commands
 stage() {
@@ -38,14 +38,10 @@ for name in "${names[@]}"; do [[ $# != 0 && " $* " != *" $name "* ]] || chosen+=
 declare -A running=() began=() took=() result=()
 
 has_room() {
-	local name most=$MOST_AT_ONCE
+	local name
 	local -A count=([waits]=0 [computes]=0 [hurries]=0)
 	for name in "$1" "${running[@]}"; do ((++count[${kind[$name]}])); done
-	if ((count[hurries] > 0)); then
-		((count[waits] == 0)) || return 1
-		most=2
-	fi
-	((${#running[@]} < most && count[${kind[$1]}] <= MOST_OF_A_KIND))
+	((count[${kind[$1]}] <= MOST_AT_ONCE[${kind[$1]}] && (count[hurries] == 0 || count[waits] == 0)))
 }
 
 clock() { printf '%d:%02d:%02d' $(($1 / 3600)) $(($1 / 60 % 60)) $(($1 % 60)); }
@@ -55,7 +51,7 @@ start() {
 	began[$1]=$SECONDS
 	# Job control gives the stage a process group of its own, which stop can signal.
 	set -m
-	(eval "${commands[$1]}") </dev/null >"$LOGS/$1.log" 2>&1 &
+	(trap 'exit 130' INT && eval "${commands[$1]}") </dev/null >"$LOGS/$1.log" 2>&1 &
 	set +m
 	running[$!]=$1
 }

@@ -57,16 +57,17 @@ func TestStagesCanBeChosen(t *testing.T) {
 	want(t, cmd, 2, `soak.sh: there is no stage 'goods', only: bad skips empty good`)
 }
 
-func TestTwoLabsRunBesideOneStageThatComputes(t *testing.T) {
+func TestTwoLabsRunBesideTwoStagesThatCompute(t *testing.T) {
 	cmd, _ := driver(t, `
-meet() { touch "$1"; timeout 60 sh -c 'until [ -e a -a -e b -a -e c ]; do sleep 0.05; done'; touch ended; }
+meet() { touch "$1"; timeout 60 sh -c 'until [ -e a -a -e b -a -e c -a -e d ]; do sleep 0.05; done'; touch ended; }
 stage a waits meet a
 stage b waits meet b
 stage third waits test -e ended
 stage c computes meet c
-stage fourth computes test -e ended
+stage d computes meet d
+stage last computes test -e ended
 `)
-	want(t, cmd, 0, `third .* passed`, `fourth .* passed`)
+	want(t, cmd, 0, `third .* passed`, `last .* passed`)
 }
 
 func TestAStageThatHurriesWaitsForTheLabs(t *testing.T) {
@@ -77,14 +78,12 @@ stage storm hurries test -e ended
 	want(t, cmd, 0, `storm .* passed`)
 }
 
-func TestAStageThatHurriesHasOneNeighbourAndNoLab(t *testing.T) {
+func TestALabWaitsForAStageThatHurries(t *testing.T) {
 	cmd, _ := driver(t, `
-stage storm hurries sh -c 'until test -e guest; do sleep 0.1; done; sleep 0.5; touch ended'
+stage storm hurries sh -c 'sleep 0.5; touch ended'
 stage lab waits test -e ended
-stage guest computes sh -c 'touch guest; until test -e ended; do sleep 0.1; done'
-stage third computes test -e ended
 `)
-	want(t, cmd, 0, `lab .* passed`, `third .* passed`)
+	want(t, cmd, 0, `lab .* passed`)
 }
 
 func TestAnInterruptedStageCleansUp(t *testing.T) {
