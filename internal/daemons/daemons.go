@@ -65,7 +65,12 @@ func (d Daemon) plugin() plugin { return known()[d.Kind] }
 func (d Daemon) Traits() Traits { return d.plugin().traits.overlaid(d.declared) }
 
 // RelayTraits returns what the relay may assume about the daemon.
-func (d Daemon) RelayTraits() relay.Traits { return d.Traits().forRelay() }
+func (d Daemon) RelayTraits() relay.Traits {
+	traits := d.Traits().forRelay()
+	// No user can be asked to know this. The storms show it of the daemons whose fsync is known to count.
+	traits.SyncsBesideWrites = d.plugin().traits.Durable == AtFsync
+	return traits
+}
 
 // QuickExit says that the daemon has nothing to save when it exits, so that it may be hurried.
 // That never follows from its durability: one that honours fsync may still have an image to close.

@@ -145,7 +145,7 @@ func TestBuiltInTraitsAreOnesThatAUserCouldDeclare(t *testing.T) {
 			t.Fatalf("%s: %v", kind, err)
 		}
 		for _, d := range []Daemon{Identify("", "renamed", saved), Identify(string(kind), "", saved)} {
-			if d.RelayTraits() != builtIn.RelayTraits() || d.QuickExit() != builtIn.QuickExit() || d.Refusal(Queue{}, nil) != nil {
+			if d.Traits().forRelay() != builtIn.Traits().forRelay() || d.QuickExit() != builtIn.QuickExit() || d.Refusal(Queue{}, nil) != nil {
 				t.Errorf("%s's saved traits give %+v", kind, d.Traits())
 			}
 		}
@@ -177,13 +177,14 @@ func TestDeclaredTraitsAreLaidOverBuiltInOnes(t *testing.T) {
 	}{
 		{"blobfuse2", "", relay.Traits{}, false},
 		{"myfs", "durable: at-once\nquickExit: true", relay.Traits{Durability: relay.DurableAtOnce}, true},
+		{"myfs", "durable: fsync", relay.Traits{Durability: relay.DurableAtFsync}, false},
 		{"myfs", "soleClient: true", relay.Traits{SoleClient: true}, false},
 		{"rclone", "stableInodes: true", relay.Traits{Durability: relay.DurableAtLastClose, ForgetsEmptyFolders: true, StableInodes: true}, true},
-		{"sshfs", "quickExit: false", relay.Traits{Durability: relay.DurableAtFsync, Disconnects: true}, false},
-		{"gocryptfs", "durable: fsync\nstableInodes: false", relay.Traits{Durability: relay.DurableAtFsync, BlockSize: 4096}, true},
-		{"gocryptfs", "durable: exit", relay.Traits{StableInodes: true}, false},
-		{"s3fs", "durable: last-close", relay.Traits{Durability: relay.DurableAtLastClose}, true},
-		{"s3fs", "durable: fsync\nblockSize: 512", relay.Traits{Durability: relay.DurableAtFsync, BlockSize: 512}, true},
+		{"sshfs", "quickExit: false", relay.Traits{Durability: relay.DurableAtFsync, SyncsBesideWrites: true, Disconnects: true}, false},
+		{"gocryptfs", "durable: fsync\nstableInodes: false", relay.Traits{Durability: relay.DurableAtFsync, SyncsBesideWrites: true, BlockSize: 4096}, true},
+		{"gocryptfs", "durable: exit", relay.Traits{SyncsBesideWrites: true, StableInodes: true}, false},
+		{"s3fs", "durable: last-close", relay.Traits{Durability: relay.DurableAtLastClose, SyncsBesideWrites: true}, true},
+		{"s3fs", "durable: fsync\nblockSize: 512", relay.Traits{Durability: relay.DurableAtFsync, SyncsBesideWrites: true, BlockSize: 512}, true},
 	} {
 		if d := Identify("", c.program, declare(t, c.declared)); d.RelayTraits() != c.want || d.QuickExit() != c.quick {
 			t.Errorf("%s with %q has %+v, and QuickExit %v", c.program, c.declared, d.RelayTraits(), d.QuickExit())

@@ -107,6 +107,8 @@ type Traits struct {
 	// Buffers says that the daemon holds back even a truncation until the file is synced, and
 	// that a sync may cost as much as storing the whole file. It goes with DurableAtFsync.
 	Buffers bool `json:"buffers,omitempty"`
+	// SyncsBesideWrites says that a file may change while the daemon syncs it, which the kernel never lets happen.
+	SyncsBesideWrites bool `json:"syncsBesideWrites,omitempty"`
 	// Disconnects says that EIO from the daemon means a lost connection, which a new run mends.
 	Disconnects bool `json:"disconnects,omitempty"`
 	// ForgetsEmptyFolders says that a folder with no file in it may exist only in the daemon's memory.

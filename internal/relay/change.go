@@ -59,6 +59,7 @@ func truncation(who wire.Caller) []byte {
 // beginChange allows for a change in what identifies a file, before the daemon can
 // make it. It returns the node, for endChange.
 func (t *task) beginChange(n state.NodeRef, e effect) state.NodeRef {
+	t.awaitFree(latchKey{kind: latchSync, node: n})
 	t.s.changing[n]++
 	t.st.Flag(n, state.Written, state.KnowsMtime|state.KnowsCtime)
 	t.widen(n, e)

@@ -44,8 +44,8 @@ func (t *task) sealCached(n state.NodeRef, closeErr error) {
 }
 
 func (t *task) awaitSeal(n state.NodeRef) {
-	if key := (latchKey{kind: latchSeal, node: n}); t.s.Traits.Linger != 0 && t.s.latches[key].holders != 0 {
-		t.latchAll(key)()
+	if t.s.Traits.Linger != 0 {
+		t.awaitFree(latchKey{kind: latchSeal, node: n})
 	}
 }
 

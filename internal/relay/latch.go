@@ -23,6 +23,8 @@ const (
 	latchRestore
 	// latchBind lets one task look a node up again.
 	latchBind
+	// latchSync holds a file's changes back during a sync of the relay's own.
+	latchSync
 	// latchSeal holds a file's calls back while its place in the daemon's write cache is made safe.
 	latchSeal
 	// latchCache lets one task ask about the daemon's write cache.
@@ -93,5 +95,13 @@ func (t *task) latchAll(keys ...latchKey) (release func()) {
 		for _, key := range keys {
 			t.unlatch(key)
 		}
+	}
+}
+
+// awaitFree returns once no task has a latch to itself.
+func (t *task) awaitFree(key latchKey) {
+	for l := t.s.latches[key]; l.holders != 0 && l.mode == exclusive; l = t.s.latches[key] {
+		t.latch(key, shared)
+		t.unlatch(key)
 	}
 }

@@ -115,6 +115,7 @@ func (t *task) syncNode(n state.NodeRef) {
 	}
 	t.latch(key, mode)
 	defer t.unlatch(key)
+	defer t.holdChanges(n)()
 	if !t.st.Bound(n) || !t.st.Within(n, state.Root) {
 		return
 	}
@@ -129,6 +130,20 @@ func (t *task) syncNode(n state.NodeRef) {
 	}
 }
 
+// holdChanges keeps a node's changes apart from a sync, as the kernel does for an application's.
+// A daemon may otherwise take a write that crosses the sync for stored, and never store it.
+func (t *task) holdChanges(n state.NodeRef) (release func()) {
+	key := latchKey{kind: latchSync, node: n}
+	// A change that is under way may wait for others, so none is held back until there is a gap.
+	for !t.s.Traits.SyncsBesideWrites && !t.s.severed {
+		if t.s.changing[n] == 0 && t.s.latches[key].holders == 0 {
+			return t.latchAll(key)
+		}
+		_ = t.pauseBriefly() // it fails only if the daemon dies
+	}
+	return func() {}
+}
+
 func (y *syncer) note(op wire.Op, err error) {
 	if errors.Is(err, unix.ENOSYS) {
 		y.lacks = append(y.lacks, op)
@@ -139,9 +154,11 @@ func (y *syncer) note(op wire.Op, err error) {
 // once, so a failure is kept for the application.
 func (t *task) syncHandle(n state.NodeRef, h state.HandleRef) error {
 	y, handle := &t.s.syncer, t.st.Handles.At(h)
-	before := t.st.Files.At(handle.File).Tail
 	y.handles[h]++
+	release := t.holdChanges(n)
+	before := t.st.Files.At(handle.File).Tail
 	_, err := t.call(wire.OpFsync, t.st.DaemonID(n), wire.Encode(wire.FsyncIn{Handle: handle.DaemonID}), nil)
+	release()
 	if y.handles[h]--; y.handles[h] == 0 {
 		delete(y.handles, h)
 	}
@@ -160,7 +177,7 @@ func (y *syncer) takeFailure(h state.HandleRef) error {
 	return y.failures[h]
 }
 
-// shortenJournal syncs a file whose journal has grown long, while its writer goes on.
+// shortenJournal syncs a file whose journal has grown long, while its writer goes on if the daemon allows.
 func (t *task) shortenJournal(n state.NodeRef, h state.HandleRef) {
 	if h == 0 || t.s.Traits.Durability != DurableAtFsync {
 		return

@@ -284,3 +284,34 @@ func TestReplayOnAFullStoreLeavesAFileWhole(t *testing.T) {
 	s.must(errors.Join(err, harness.SameBytes(stored, data)))
 	s.reads(file, string(data))
 }
+
+// The kernel keeps a file's syncs and changes apart. SeaweedFS relies on that, and never stores a write that crosses a sync.
+func TestNoChangeCrossesASyncOfTheRelays(t *testing.T) {
+	for title, c := range map[string]struct {
+		closed bool
+		op     scripted.Op
+		change func(scene, *os.File) error
+	}{
+		"open":   {false, scripted.Write, func(_ scene, file *os.File) error { _, err := file.WriteString("more"); return err }},
+		"closed": {true, scripted.Setattr, func(s scene, _ *os.File) error { return os.Chmod(s.Path("file"), 0o600) }},
+	} {
+		t.Run(title, func(t *testing.T) {
+			s := kept(t, scripted.Daemon(), files("file", "", "other", "text"))
+			s.must(s.control().Arm(scripted.Trap{Op: scripted.Fsync, Action: scripted.Hold}))
+			file := s.open("file", unix.O_RDWR)
+			if s.write(file, "text"); c.closed {
+				s.must(file.Close())
+			}
+			harness.Eventually(t, s.control().Sprung)
+			before := len(s.calls(c.op))
+			change := call(func() error { return c.change(s, file) })
+			for range 20 { // Other files are served meanwhile, which gives the change its time.
+				s.shows("other", "text")
+			}
+			if len(s.calls(c.op)) != before {
+				t.Error("the change has reached the daemon during the sync")
+			}
+			s.must(errors.Join(s.control().Release(), s.result(change)))
+		})
+	}
+}
