@@ -264,6 +264,8 @@ func (t *task) copyRange(from state.NodeRef, source state.HandleRef) error {
 	if err != nil {
 		return err
 	}
+	t.s.syncer.copied[to]++
+	defer countDown(t.s.syncer.copied, to)
 	answer := slices.Clone(body)
 	in.Length = wire.Count(q.Op, answer)
 	if err := t.recordCopy(from, to, in); err != nil {

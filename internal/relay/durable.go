@@ -45,10 +45,13 @@ func (t *task) synced(h state.HandleRef, before state.Mark) {
 
 // store syncs a file's writes, if the daemon's fsync counts.
 func (t *task) store(n state.NodeRef) error {
+	if !t.s.Traits.honoursFsync() {
+		return nil
+	}
 	// While the latch is held, no handle of the file is being closed.
-	defer t.latchAll(latchKey{kind: latchOpen, node: n})()
+	defer t.latchForSync(n, exclusive)()
 	f := t.st.Nodes.At(n).File
-	if f == 0 || !t.s.Traits.honoursFsync() {
+	if f == 0 {
 		return nil
 	}
 	for h, handle := range t.st.HandlesOf(f) {

@@ -68,6 +68,9 @@ func (t *task) dispatch() error {
 	if err := t.awaitFilesBelow(n); err != nil {
 		return err
 	}
+	if altersContent(&q.message) { // The room that it finds would not outlast a sync.
+		t.awaitFree(latchKey{kind: latchSync, node: n})
+	}
 	if err := t.awaitRoom(); err != nil {
 		return err
 	}

@@ -31,6 +31,8 @@ type syncer struct {
 	// files has the nodes whose journal is being synced, and handles counts the uses of each handle.
 	files   map[state.NodeRef]bool
 	handles map[state.HandleRef]int
+	// copied counts the changes to a node that the daemon has made, and that are still being journaled.
+	copied map[state.NodeRef]int
 	// failures has the errors that the relay's syncs took from handles, for their applications' next sync or close.
 	failures map[state.HandleRef]error
 	// lacks has the requests that the daemon does not implement.
@@ -38,7 +40,10 @@ type syncer struct {
 }
 
 func newSyncer() syncer {
-	return syncer{changed: map[uint64]bool{}, files: map[state.NodeRef]bool{}, handles: map[state.HandleRef]int{}, failures: map[state.HandleRef]error{}}
+	return syncer{
+		changed: map[uint64]bool{}, files: map[state.NodeRef]bool{}, handles: map[state.HandleRef]int{},
+		copied: map[state.NodeRef]int{}, failures: map[state.HandleRef]error{},
+	}
 }
 
 // syncLater has the next round sync a node.
@@ -92,30 +97,37 @@ func (r *Relay) considerSync() {
 
 // syncNode syncs a file or folder that still has a name. The daemon's answer changes nothing.
 func (t *task) syncNode(n state.NodeRef) {
-	node, key := t.st.Nodes.At(n), latchKey{kind: latchOpen, node: n}
+	node := t.st.Nodes.At(n)
 	op, open, release, flags := wire.OpFsync, wire.OpOpen, wire.OpRelease, uint32(unix.O_RDONLY)
 	if node.IsDir() {
 		op, open, release, flags = wire.OpFsyncdir, wire.OpOpendir, wire.OpReleasedir, unix.O_DIRECTORY
 	} else if node.Type != unix.S_IFREG {
 		return
 	}
-	if slices.Contains(t.s.syncer.lacks, op) || t.s.latches[key].holders > 0 {
+	if slices.Contains(t.s.syncer.lacks, op) {
 		return
 	}
+	for deadline := t.now + syncEvery; !t.maySync(n); {
+		if t.now >= deadline || t.pauseBriefly() != nil {
+			t.syncLater(n) // The others are not to wait for a file that never rests.
+			return
+		}
+	}
+	if t.s.latches[latchKey{kind: latchOpen, node: n}].holders > 0 {
+		return
+	}
+	isOpen, mode := node.File != 0 && !node.IsDir() && t.st.Files.At(node.File).Handles != 0, exclusive
+	if isOpen || node.IsDir() {
+		mode = shared
+	}
+	defer t.latchForSync(n, mode)()
 	// An open file is synced through its writer's handle. Some daemons would end a stream there, so it waits for its close.
-	if node.File != 0 && !node.IsDir() && t.st.Files.At(node.File).Handles != 0 {
+	if isOpen {
 		if h := t.writerOf(node.File); h != 0 && t.handleBound(h) && t.st.Handles.At(h).Flags&state.Closing == 0 && t.streamOf(h) == nil {
 			t.s.syncer.note(op, t.syncHandle(n, h))
 		}
 		return
 	}
-	mode := exclusive
-	if node.IsDir() {
-		mode = shared
-	}
-	t.latch(key, mode)
-	defer t.unlatch(key)
-	defer t.holdChanges(n)()
 	if !t.st.Bound(n) || !t.st.Within(n, state.Root) {
 		return
 	}
@@ -130,18 +142,29 @@ func (t *task) syncNode(n state.NodeRef) {
 	}
 }
 
-// holdChanges keeps a node's changes apart from a sync, as the kernel does for an application's.
-// A daemon may otherwise take a write that crosses the sync for stored, and never store it.
-func (t *task) holdChanges(n state.NodeRef) (release func()) {
-	key := latchKey{kind: latchSync, node: n}
-	// A change that is under way may wait for others, so none is held back until there is a gap.
-	for !t.s.Traits.SyncsBesideWrites && !t.s.severed {
-		if t.s.changing[n] == 0 && t.s.latches[key].holders == 0 {
-			return t.latchAll(key)
-		}
+// maySync reports whether a sync that began now would cross no change, or the daemon does not mind.
+func (t *task) maySync(n state.NodeRef) bool {
+	return t.s.Traits.SyncsBesideWrites || t.s.changing[n] == t.s.syncer.copied[n] && t.s.latches[latchKey{kind: latchSync, node: n}].holders == 0
+}
+
+// latchForSync takes a node's open latch, which holds its renames back, and holds its changes back
+// too, as the kernel does for an application's sync. A daemon may otherwise take a write that
+// crosses the sync for stored, and never store it.
+func (t *task) latchForSync(n state.NodeRef, mode latchMode) (release func()) {
+	open := latchKey{kind: latchOpen, node: n}
+	// A change that is under way may need a latch, so none is held until there is a gap.
+	for t.latch(open, mode); !t.maySync(n) && !t.s.severed; t.latch(open, mode) {
+		t.unlatch(open)
 		_ = t.pauseBriefly() // it fails only if the daemon dies
 	}
-	return func() {}
+	allowChanges := func() {}
+	if !t.s.Traits.SyncsBesideWrites {
+		allowChanges = t.latchAll(latchKey{kind: latchSync, node: n})
+	}
+	return func() {
+		allowChanges()
+		t.unlatch(open)
+	}
 }
 
 func (y *syncer) note(op wire.Op, err error) {
@@ -150,15 +173,13 @@ func (y *syncer) note(op wire.Op, err error) {
 	}
 }
 
-// syncHandle syncs a bound handle on the relay's own behalf. A daemon may report a failed write only
-// once, so a failure is kept for the application.
+// syncHandle syncs a bound handle on the relay's own behalf, under latchForSync. A daemon may report
+// a failed write only once, so a failure is kept for the application.
 func (t *task) syncHandle(n state.NodeRef, h state.HandleRef) error {
 	y, handle := &t.s.syncer, t.st.Handles.At(h)
-	y.handles[h]++
-	release := t.holdChanges(n)
 	before := t.st.Files.At(handle.File).Tail
+	y.handles[h]++
 	_, err := t.call(wire.OpFsync, t.st.DaemonID(n), wire.Encode(wire.FsyncIn{Handle: handle.DaemonID}), nil)
-	release()
 	if y.handles[h]--; y.handles[h] == 0 {
 		delete(y.handles, h)
 	}
@@ -194,6 +215,7 @@ func (t *task) shortenJournal(n state.NodeRef, h state.HandleRef) {
 	id := t.st.Handles.ID(h)
 	t.spawn(func(t *task) {
 		defer delete(y.files, n)
+		defer t.latchForSync(n, shared)()
 		var ids []uint64
 		if h := t.st.Handles.Find(id); h != 0 {
 			for other := range t.st.HandlesOf(t.st.Handles.At(h).File) {

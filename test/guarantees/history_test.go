@@ -292,8 +292,9 @@ func TestNoChangeCrossesASyncOfTheRelays(t *testing.T) {
 		op     scripted.Op
 		change func(scene, *os.File) error
 	}{
-		"open":   {false, scripted.Write, func(_ scene, file *os.File) error { _, err := file.WriteString("more"); return err }},
-		"closed": {true, scripted.Setattr, func(s scene, _ *os.File) error { return os.Chmod(s.Path("file"), 0o600) }},
+		"open":    {false, scripted.Write, func(_ scene, file *os.File) error { _, err := file.WriteString("more"); return err }},
+		"renamed": {false, scripted.Rename, func(s scene, _ *os.File) error { return os.Rename(s.Path("file"), s.Path("new")) }},
+		"closed":  {true, scripted.Setattr, func(s scene, _ *os.File) error { return os.Chmod(s.Path("file"), 0o600) }},
 	} {
 		t.Run(title, func(t *testing.T) {
 			s := kept(t, scripted.Daemon(), files("file", "", "other", "text"))
@@ -314,4 +315,17 @@ func TestNoChangeCrossesASyncOfTheRelays(t *testing.T) {
 			s.must(errors.Join(s.control().Release(), s.result(change)))
 		})
 	}
+}
+
+func TestACopyThatFillsTheJournalDoesNotWaitForItself(t *testing.T) {
+	traits, content := filepath.Join(t.TempDir(), "traits"), string(harness.Noise(1, 2<<20))
+	harness.Check(t, os.WriteFile(traits, []byte("version: 1\ndurable: fsync\n"), 0o600))
+	s := kept(t, scripted.Daemon(), files("from", content), "--traits", traits, "--journal-memory", "512KiB", "--journal-spill", "0")
+	from, to := s.open("from", unix.O_RDONLY), s.open("to", unix.O_RDWR|unix.O_CREAT)
+	s.must(s.result(call(func() error {
+		_, err := unix.CopyFileRange(fd(from), nil, fd(to), nil, len(content), 0)
+		return err
+	})))
+	s.reached(scripted.Fsync, 1)
+	s.stores(files("from", content, "to", content))
 }
