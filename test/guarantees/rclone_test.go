@@ -104,11 +104,22 @@ func TestFileSurvivesAnEmptyRecordAfterAnUploadDestroyedTheStoredOne(t *testing.
 	s.stores(files("file", "new3456789"))
 }
 
+// bringBackUploading lets the relay meet the new daemon only once that has begun to store a file.
+func (s scene) bringBackUploading(name, flags string) {
+	s.t.Helper()
+	relay := s.status().RelayPID
+	s.must(errors.Join(unix.Kill(relay, unix.SIGSTOP), harness.WriteFile(rcloneFlags(s.Store), []byte(flags)), os.Remove(gatePath(s.Store))))
+	begun := harness.Poll(harness.Patience, func() error { _, err := os.Stat(s.Store.Path(name)); return err })
+	s.must(errors.Join(begun, unix.Kill(relay, unix.SIGCONT)))
+	s.await(harness.Status.Whole)
+}
+
 // On a plain mount, rclone takes such a file for empty, and an append replaces it.
 func TestFileThatARestartedRcloneUploadsIsWholeAfterwards(t *testing.T) {
-	for title, flags := range map[string]string{
-		"before the upload starts": "--vfs-write-back 3s",
-		"during the upload":        "--vfs-write-back 1ms --bwlimit 256k",
+	for title, bringBack := range map[string]func(scene){
+		"before the upload starts": func(s scene) { s.bringBackWith("--vfs-write-back 3s") },
+		// With too short a delay, rclone 1.60 can start an upload again as it cancels it, and the two then spoil each other.
+		"during the upload": func(s scene) { s.bringBackUploading("folder/file", "--vfs-write-back 500ms --bwlimit 256k") },
 	} {
 		t.Run(title, func(t *testing.T) {
 			s := slowRclone(t, files("folder/", ""))
@@ -118,7 +129,7 @@ func TestFileThatARestartedRcloneUploadsIsWholeAfterwards(t *testing.T) {
 			s.must(os.Chtimes(s.Path("folder/file"), stamp, stamp))
 			s.awaitEmptyJournal() // so that no replay opens the file
 			s.takeDown()
-			s.bringBackWith(flags)
+			bringBack(s)
 			_, err := os.ReadDir(s.Path("folder"))
 			s.must(err)
 			harness.Eventually(t, func() error {
