@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/belay-storage/belay/internal/relay"
@@ -101,6 +102,19 @@ func TestAnswerSaysWhatAKillWouldDoToEachPath(t *testing.T) {
 			t.Errorf("%q gives %+v, want %+v", path, got, want)
 		}
 	}
+}
+
+func TestARecordThatIsTornForAMomentIsReadAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cache := newTestCache(t)
+		e := cache.put("file", "")
+		written := make(chan error, 1)
+		time.AfterFunc(5*time.Millisecond, func() { written <- os.WriteFile(e.recordFile, []byte(uploaded), 0o600) })
+		if state := cache.ask("file")[0].State; state != relay.CacheUploaded {
+			t.Errorf("its state is %d", state)
+		}
+		cache.must(<-written)
+	})
 }
 
 func TestWrittenFileThatTheCacheSeemsToLackIsSafeOnlyIfAllAre(t *testing.T) {

@@ -317,6 +317,24 @@ func TestNoChangeCrossesASyncOfTheRelays(t *testing.T) {
 	}
 }
 
+func TestAFileThatNeverRestsKeepsNoOtherFromItsSync(t *testing.T) {
+	s := kept(t, scripted.Daemon(), files("busy", "", "other", ""))
+	busy, other := s.open("busy", unix.O_RDWR), s.open("other", unix.O_RDWR)
+	s.write(busy, "text")
+	s.must(s.control().Arm(scripted.Trap{Op: scripted.Write, Action: scripted.Hold}))
+	held := call(func() error { _, err := busy.WriteString("more"); return err })
+	harness.Eventually(t, s.control().Sprung)
+	before := len(s.calls(scripted.Fsync))
+	s.write(other, "text")
+	harness.Eventually(t, func() error {
+		if len(s.calls(scripted.Fsync)) == before {
+			return errors.New("the other file is not synced")
+		}
+		return nil
+	})
+	s.must(errors.Join(s.control().Release(), s.result(held)))
+}
+
 func TestACopyThatFillsTheJournalDoesNotWaitForItself(t *testing.T) {
 	traits, content := filepath.Join(t.TempDir(), "traits"), string(harness.Noise(1, 2<<20))
 	harness.Check(t, os.WriteFile(traits, []byte("version: 1\ndurable: fsync\n"), 0o600))

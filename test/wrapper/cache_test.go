@@ -108,3 +108,38 @@ func TestAnOverwriteBeyondTheJournalIsStoredOrLoud(t *testing.T) {
 		t.Errorf("the file reads without an error, and is old: %v (loud: %v)", bytes.Equal(got, harness.Noise(1, size)), s.Logged("are lost"))
 	}
 }
+
+func TestARefusedDaemonDoesNotHideTheLastOnesUploads(t *testing.T) {
+	node := started(t)
+	s := &scene{t: t}
+	s.store = harness.NewStore(t, harness.RcloneCached("--vfs-write-back", "1h"), nil)
+	// While the switch is there, a daemon mounts that passes for fuse2fs, and is refused for want of an image.
+	const either = `[ -e "$0" ] && exec bindfs -f -o subtype=fuse2fs / "$4"; exec "$@"`
+	swap := filepath.Join(s.store.Home, "switch")
+	s.store.Argv = append([]string{"sh", "-c", either, swap}, s.store.Argv...)
+	s.Foreign = node.Volume("volume", s.store)
+	s.must(errors.Join(s.Stage(), s.Publish(pod), harness.WriteFile(s.path("a"), []byte("text"))))
+	uploads := func() []string {
+		status, err := s.status()
+		s.must(err)
+		return status.Uploads
+	}
+	harness.Eventually(t, func() error {
+		if len(uploads()) == 0 {
+			return errors.New("no upload is listed")
+		}
+		return nil
+	})
+	s.must(os.WriteFile(swap, nil, 0o600))
+	killDaemon(s)
+	harness.Eventually(t, func() error {
+		if !s.Logged("fuse2fs's image") {
+			return errors.New("no daemon has been refused")
+		}
+		return nil
+	})
+	time.Sleep(2 * time.Second) // The status is made anew each second.
+	if got := uploads(); len(got) != 1 {
+		t.Errorf("the uploads are %q", got)
+	}
+}
