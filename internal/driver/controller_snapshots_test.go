@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -44,13 +45,13 @@ func TestARestoreShowsTheFolderThatItsSourceShowed(t *testing.T) {
 func TestACopyOutlivesItsCallsButNotTheirEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var c copies[int]
-		starts, ends := 0, 0
+		var starts, ends atomic.Int32
 		work := func(ctx context.Context, waiting func(string)) (int, error) {
-			starts++
+			starts.Add(1)
 			time.Sleep(answerWithin + time.Second)
 			waiting("it is busy")
 			<-ctx.Done()
-			ends++
+			ends.Add(1)
 			return 0, ctx.Err()
 		}
 		for _, want := range []volume.Class{volume.Busy, volume.Refused, volume.Refused} {
@@ -59,11 +60,11 @@ func TestACopyOutlivesItsCallsButNotTheirEnd(t *testing.T) {
 			}
 			time.Sleep(abandonAfter / 2)
 		}
-		if synctest.Wait(); starts != 1 || ends != 0 {
-			t.Fatalf("%d starts and %d ends", starts, ends)
+		if synctest.Wait(); starts.Load() != 1 || ends.Load() != 0 {
+			t.Fatalf("%d starts and %d ends", starts.Load(), ends.Load())
 		}
 		time.Sleep(abandonAfter)
-		if synctest.Wait(); ends != 1 {
+		if synctest.Wait(); ends.Load() != 1 {
 			t.Fatal("it goes on for nobody")
 		}
 	})
