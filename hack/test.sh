@@ -1,17 +1,18 @@
-#!/bin/sh
-# Installs what the tests lack, runs them and the linters, and then says which were skipped and why.
+#!/usr/bin/env bash
+# Installs what the tests lack, runs them and the linters, and then says which were skipped and which failed, and why.
 #
 #   hack/test.sh [--race | ARGUMENTS...]
 #
 # The race detector is in the packages that link no Kubernetes, and in the belay of all but the three longest
 # suites of kept mounts, whose work it would triple. Compiling Kubernetes for it takes minutes. So the rest have
 # it only with --race, which runs them and nothing else. Other arguments go to `go test -race`.
-set -eu
+set -euo pipefail
 cd "$(dirname "$0")/.."
 
 BELAY_SKIP_LOG=$(mktemp)
 export BELAY_SKIP_LOG
-trap 'rm -f "$BELAY_SKIP_LOG"' EXIT
+output=$(mktemp)
+trap 'rm -f "$BELAY_SKIP_LOG" "$output"' EXIT
 trap 'exit 130' INT TERM
 
 export CGO_ENABLED=0
@@ -21,7 +22,7 @@ status=0
 # Go's test cache does not know of the binary that the tests build, nor of the daemons.
 # make lint runs go vet.
 # env undoes what a shell does to a background job, which would ignore Ctrl-C.
-run() { env --default-signal=INT go test -count=1 -vet=off -timeout "$patience" "$@"; }
+run() { env --default-signal=INT go test -count=1 -vet=off -timeout "$patience" "$@" 2>&1 | tee -ia "$output"; }
 patience=30m
 
 # units with|without lists the packages outside test/ that link Kubernetes, or the others.
@@ -94,5 +95,9 @@ if [ -s "$BELAY_SKIP_LOG" ]; then
 	if [ "$(id -u)" != 0 ]; then
 		printf '\nThe tests that mount need root: sudo env "PATH=$PATH" make test\n'
 	fi
+fi
+# A failure in a lab is followed by hundreds of lines of logs, which bury its cause.
+if failures=$(grep -A 3 -e '--- FAIL: ' "$output" | cut -c -300); then
+	printf '\nFAILED:\n%s\n' "$failures"
 fi
 exit "$status"
