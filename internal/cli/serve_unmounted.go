@@ -15,13 +15,16 @@ import (
 func newServeUnmountedCommand() *cobra.Command {
 	var holderDir string
 	cmd := &cobra.Command{
-		Use: mountpod.UnmountedCommand, Short: "Succeed if the node has no mount of a mount pod's volume", Hidden: true, Args: cobra.NoArgs,
+		Use: mountpod.UnmountedCommand, Short: "Say by the exit status whether the node has a mount of a mount pod's volume", Hidden: true, Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			mounted, err := inpod.Mounted(holderDir)
-			if mounted {
+			switch {
+			case err != nil:
+				return err
+			case mounted:
 				return &exitError{status: mountpod.ExitMounted, cause: errors.New("the volume is mounted, or its daemon is still storing what it holds")}
 			}
-			return err
+			return &exitError{status: mountpod.ExitUnmounted}
 		},
 	}
 	addHolderDirFlag(cmd, &holderDir)

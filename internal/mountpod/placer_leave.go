@@ -15,10 +15,12 @@ import (
 	"github.com/belay-storage/belay/internal/kube"
 )
 
-// The relay's container answers UnmountedCommand with 0, or with ExitMounted.
+// The relay's container answers UnmountedCommand with one of these statuses. Neither is 0, which
+// Kubernetes also reports for an exec that was cut off, as by a restart of kubelet.
 const (
 	UnmountedCommand = "unmounted"
 	ExitMounted      = 3
+	ExitUnmounted    = 4
 )
 
 const (
@@ -116,11 +118,16 @@ func (p *Placer) ask(ctx context.Context, r *record) (answer, error) {
 			return p.askThrough(ctx, pod), nil
 		}
 	}
-	// If no pod has ever run, no daemon has.
-	if r.Proven == nil && !slices.ContainsFunc(pods, func(pod podState) bool { return pod.life != unstarted }) {
+	if r.neverRan(pods) {
 		return unmounted, nil
 	}
 	return noAnswer, nil
+}
+
+// neverRan says that the only pod that was ever asked for has not started, so no daemon has.
+// A pod that is gone may have served without anyone seeing it Ready.
+func (r *record) neverRan(pods []podState) bool {
+	return r.Proven == nil && r.Tries == 1 && len(pods) == 1 && pods[0].life == unstarted
 }
 
 func (p *Placer) askThrough(ctx context.Context, pod podState) answer {
@@ -128,10 +135,13 @@ func (p *Placer) askThrough(ctx context.Context, pod podState) answer {
 	defer cancel()
 	relay := kube.Container{Namespace: p.mounts.config.Namespace, Pod: pod.name, Name: relayContainer}
 	err := p.mounts.cluster.Exec(ctx, relay, nil, "belay", "serve", UnmountedCommand)
-	if err == nil {
-		return unmounted
-	} else if exit, exited := errors.AsType[exec.ExitError](err); exited && exit.ExitStatus() == ExitMounted {
-		return stillMounted
+	if exit, exited := errors.AsType[exec.ExitError](err); exited {
+		switch exit.ExitStatus() {
+		case ExitMounted:
+			return stillMounted
+		case ExitUnmounted:
+			return unmounted
+		}
 	}
 	p.mounts.log.InfoContext(ctx, "the node has not said whether it has ended the mount", "pod", pod.name, "error", err)
 	return noAnswer

@@ -23,6 +23,8 @@ type sharedWorld struct {
 	*world
 	// says is the node's answer.
 	says atomic.Int64
+	// cutOff ends each exec before its status has come, which Kubernetes reports as a success.
+	cutOff atomic.Bool
 }
 
 func sharedVolume() *corev1.PersistentVolume {
@@ -41,8 +43,10 @@ func inSharedWorld(t *testing.T, test func(*sharedWorld)) {
 		w := &sharedWorld{world: plain}
 		w.cluster.Exec = func(_ context.Context, _ kube.Container, _ []byte, command ...string) error {
 			switch said := answer(w.says.Load()); {
-			case command[2] != UnmountedCommand, said == unmounted:
+			case command[2] != UnmountedCommand, w.cutOff.Load():
 				return nil
+			case said == unmounted:
+				return exec.CodeExitError{Err: errors.New("unmounted"), Code: ExitUnmounted}
 			case said == stillMounted:
 				return exec.CodeExitError{Err: errors.New("mounted"), Code: ExitMounted}
 			}
@@ -146,6 +150,30 @@ func TestASharedVolumeKeepsItsMountPodsUntilItsUploadsAreDone(t *testing.T) {
 		w.says.Store(int64(unmounted))
 		pass(askEvery)
 		w.want(0, 0)
+	})
+}
+
+func TestASharedVolumeStaysWhenAMountPodIsLostBeforeItWasSeenReady(t *testing.T) {
+	inSharedWorld(t, func(w *sharedWorld) {
+		w.says.Store(int64(stillMounted))
+		w.come("ns", "app", "n1")
+		w.start(w.want(1, 1)[0], corev1.ConditionFalse)
+		w.goAway("app")
+		w.lose(w.want(1, 1)[0])
+		pass(time.Minute)
+		w.start(w.want(1, 1)[0], corev1.ConditionFalse)
+		w.says.Store(int64(unmounted))
+		pass(askEvery)
+		w.want(0, 0)
+	})
+}
+
+func TestAQuestionThatIsCutOffDoesNotEndASharedVolume(t *testing.T) {
+	inSharedWorld(t, func(w *sharedWorld) {
+		w.cutOff.Store(true)
+		w.used(stillMounted)
+		pass(silencePatience / 2)
+		w.want(1, 1)
 	})
 }
 
