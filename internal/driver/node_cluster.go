@@ -18,6 +18,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/fence"
 	"github.com/belay-storage/belay/internal/kind/fsgroup"
+	"github.com/belay-storage/belay/internal/mountpod"
 	"github.com/belay-storage/belay/internal/node"
 	"github.com/belay-storage/belay/internal/volume"
 )
@@ -25,7 +26,7 @@ import (
 // NodeCluster is all that a node plugin asks of the API server, and tells it.
 type NodeCluster struct {
 	NodeName string
-	// Namespace is Belay's, which has the fences.
+	// Namespace is Belay's, which has the fences and the records of FUSE volumes.
 	Namespace string
 	Client    kubernetes.Interface
 	Events    record.EventRecorder
@@ -113,6 +114,13 @@ func (c NodeCluster) Attached(ctx context.Context, id volume.ID) (bool, error) {
 		return true, fmt.Errorf("read the VolumeAttachment %s: %w", name, err)
 	}
 	return attachment.DeletionTimestamp == nil, nil
+}
+
+// ExpectsMountPod reads the controller's record of a FUSE volume on this node live.
+func (c NodeCluster) ExpectsMountPod(ctx context.Context, key volume.Key) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, readPatience)
+	defer cancel()
+	return mountpod.Recorded(ctx, c.Client, c.Namespace, key, c.NodeName)
 }
 
 // Identity returns the cluster's.

@@ -1,14 +1,17 @@
 package mountpod
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/belay-storage/belay/internal/volume"
 )
@@ -36,9 +39,23 @@ type Attachment struct {
 // recordName is that of a ConfigMap.
 type recordName string
 
-func (a Attachment) name() recordName {
-	node := sha256.Sum256([]byte(a.Node))
-	return recordName(fmt.Sprintf("belay-mount-%s-%x", a.Volume.Key(), node[:6]))
+func (a Attachment) name() recordName { return recordNameOf(a.Volume.Key(), a.Node) }
+
+func recordNameOf(key volume.Key, node string) recordName {
+	sum := sha256.Sum256([]byte(node))
+	return recordName(fmt.Sprintf("belay-mount-%s-%x", key, sum[:6]))
+}
+
+// Recorded says whether a node has a record of a volume. Its mount pods are made only while it does.
+func Recorded(ctx context.Context, client kubernetes.Interface, namespace string, key volume.Key, node string) (bool, error) {
+	name := recordNameOf(key, node)
+	_, err := client.CoreV1().ConfigMaps(namespace).Get(ctx, string(name), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	} else if err != nil {
+		return false, fmt.Errorf("read the ConfigMap %s: %w", name, err)
+	}
+	return true, nil
 }
 
 // record is an attachment, and what was last made for it.

@@ -75,6 +75,8 @@ type Cluster interface {
 	Unfenced(context.Context) error
 	// Attached is false once the volume is detached from this node, or is to be.
 	Attached(context.Context, volume.ID) (bool, error)
+	// ExpectsMountPod is false once no mount pod of the volume is to start on this node.
+	ExpectsMountPod(context.Context, volume.Key) (bool, error)
 	Identity(context.Context) (volume.Cluster, error)
 }
 

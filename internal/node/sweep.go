@@ -1,6 +1,7 @@
 package node
 
 import (
+	"os"
 	"time"
 
 	"github.com/belay-storage/belay/internal/keep/inpod"
@@ -9,7 +10,7 @@ import (
 
 const (
 	sweepEvery = 2 * time.Second
-	// sweepAfter leaves kubelet time to start the containers that it has made a folder for.
+	// sweepAfter is how long a folder must have been unused.
 	sweepAfter = 8 * time.Second
 )
 
@@ -29,8 +30,10 @@ func (n *Node) sweepFolders() {
 			case !seen:
 				since = time.Now()
 			case !since.IsZero() && time.Since(since) >= sweepAfter:
+				if !n.sweep(key) {
+					continue
+				}
 				since = time.Time{} // What stays is a cache, and once is enough.
-				n.sweep(key)
 			}
 			still[key] = since
 		}
@@ -38,16 +41,25 @@ func (n *Node) sweepFolders() {
 	}
 }
 
-func (n *Node) sweep(key volume.Key) {
+// sweep says whether it has left files on purpose. Any other folder that is there later is due again.
+func (n *Node) sweep(key volume.Key) (kept bool) {
+	// Kubelet makes the folder long before a mount pod's containers use it, and one that misses it fails to start.
+	if expected, err := n.Cluster.ExpectsMountPod(n.ctx, key); expected || err != nil {
+		return false
+	}
 	e, unlock, err := n.lock(n.ctx, key)
 	if err != nil {
-		return
+		return false
 	}
 	defer unlock()
 	if s, err := n.observe(e, nil); err != nil || s.mounted() || e.record != nil || e.backing != nil {
-		return
+		return false
 	}
-	if err := inpod.Sweep(n.StateDir.Folder(key)); err != nil {
+	folder := n.StateDir.Folder(key)
+	if err := inpod.Sweep(folder); err != nil {
 		n.Log.Warn("cannot remove a volume's folder", "key", key, "error", err)
+		return false
 	}
+	_, err = os.Lstat(string(folder))
+	return err == nil
 }

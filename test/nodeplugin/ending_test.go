@@ -52,6 +52,26 @@ func TestUnstageWaitsForUploadsThroughARestartOfThePlugin(t *testing.T) {
 	s.awaitNoFolder()
 }
 
+// An image may take minutes to pull, and kubelet makes the pod's folders before that.
+func TestTheFolderOfAMountPodThatIsSlowToStartIsNotSwept(t *testing.T) {
+	s := attached(t, harness.Dummyfs())
+	s.SetRecord(true)
+	s.must(os.MkdirAll(s.Folder().Launcher(), 0o755))
+	s.await("the plugin has considered the folder", func() bool { return s.RecordReads() > 0 })
+	s.staysSo("the folder is there", func() bool { _, err := os.Stat(s.Folder().Launcher()); return err == nil })
+	s.SetRecord(false)
+	s.awaitNoFolder()
+}
+
+// Kubelet makes the folder for each mount pod, also for one that then never starts.
+func TestAFolderThatComesBackIsSweptAgain(t *testing.T) {
+	s := attached(t, harness.Dummyfs())
+	for range 2 {
+		s.must(os.MkdirAll(s.Folder().Launcher(), 0o755))
+		s.awaitNoFolder()
+	}
+}
+
 // abandonUpload leaves the volume unstaged, with "file" only in its cache.
 func abandonUpload(t *testing.T) *scene {
 	t.Helper()

@@ -21,14 +21,15 @@ const Cluster volume.Cluster = "rig"
 
 // api answers a plugin's live reads, and keeps the Events that it sends.
 type api struct {
-	// mu protects objects, which has JSON by path, and events.
+	// mu protects objects, which has JSON by path, reads, which counts the requests by path, and events.
 	mu      sync.Mutex
 	objects map[string]string
+	reads   map[string]int
 	events  []string
 }
 
 func newAPI() *api {
-	return &api{objects: map[string]string{
+	return &api{reads: map[string]int{}, objects: map[string]string{
 		"/api/v1/namespaces/kube-system": fmt.Sprintf(`{"apiVersion": "v1", "kind": "Namespace", "metadata": {"uid": %q}}`, Cluster),
 	}}
 }
@@ -37,6 +38,7 @@ func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	object := a.objects[r.URL.Path]
+	a.reads[r.URL.Path]++
 	if r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/events") {
 		body, _ := io.ReadAll(r.Body) // The plugin may have been killed.
 		if event, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil); err == nil {
@@ -73,6 +75,23 @@ func (n *Node) SetFenced(fenced bool) {
 func (v *Volume) SetAttachment(exists bool) {
 	v.api.set(fmt.Sprintf("/apis/storage.k8s.io/v1/volumeattachments/csi-%x", sha256.Sum256([]byte(string(v.ID)+volume.Driver+v.Name))), exists,
 		`{"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment"}`)
+}
+
+func (v *Volume) recordPath() string {
+	node := sha256.Sum256([]byte(v.Name))
+	return fmt.Sprintf("/api/v1/namespaces/belay-system/configmaps/belay-mount-%s-%x", v.ID.Key(), node[:6])
+}
+
+// SetRecord makes or deletes the controller's record of the volume on its node.
+func (v *Volume) SetRecord(exists bool) {
+	v.api.set(v.recordPath(), exists, `{"apiVersion": "v1", "kind": "ConfigMap"}`)
+}
+
+// RecordReads counts the times that the plugin has asked for that record.
+func (v *Volume) RecordReads() int {
+	v.api.mu.Lock()
+	defer v.api.mu.Unlock()
+	return v.api.reads[v.recordPath()]
 }
 
 // Bind gives the volume a PersistentVolume that is bound to a claim in the namespace "tenant".

@@ -56,7 +56,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get]
-  # The record of a shared volume, which has no VolumeAttachment.
+  # The record of a FUSE volume: a shared one has no VolumeAttachment, and any may have a mount pod on its way.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get]
