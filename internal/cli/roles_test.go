@@ -43,6 +43,8 @@ func TestAMountsProcessesStartWithoutKubernetes(t *testing.T) {
 		"belay serve relay --bogus":   "belay: unknown flag: --bogus",
 		"belay serve launcher":        "belay: read $BELAY_MOUNT_POD",
 		"belay serve launcher rclone": `takes only flags, and got "rclone"`,
+		"belay serve secret":          "belay: standard input is not a JSON object",
+		"belay serve unmounted":       "belay: open /belay/holder/",
 		"belay serve measure /":       `{"bytes":{"total":`,
 		"belay serve list /":          "false",
 		"belay serve list":            "belay: want one path",

@@ -3,10 +3,6 @@
 package cli
 
 import (
-	"encoding/json"
-	"errors"
-	"io"
-
 	"github.com/spf13/cobra"
 
 	"github.com/belay-storage/belay/internal/keep/inpod"
@@ -23,24 +19,7 @@ const (
 
 // Mount pods outlive releases, so the names of these commands stay.
 func newInternalServeCommands() []*cobra.Command {
-	return append(newWrapperCommands(), newServeSecretCommand(), newServeAcknowledgeCommand(), newServeUnmountedCommand())
-}
-
-func newServeSecretCommand() *cobra.Command {
-	var holderDir string
-	cmd := &cobra.Command{
-		Use: "secret", Short: "Pass a volume's Secret from standard input to the node plugin", Hidden: true, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			const largest = 4 << 20 // A Secret holds 1 MiB.
-			var secret inpod.Secret
-			if json.NewDecoder(io.LimitReader(cmd.InOrStdin(), largest)).Decode(&secret) != nil {
-				return errors.New("standard input is not a JSON object of base64 values") // The decoder's error may quote it.
-			}
-			return inpod.Deliver(holderDir, secret)
-		},
-	}
-	addHolderDirFlag(cmd, &holderDir)
-	return cmd
+	return append(newWrapperCommands(), newServeAcknowledgeCommand())
 }
 
 func newServeAcknowledgeCommand() *cobra.Command {
@@ -59,10 +38,6 @@ volume's mount pod. A PATH is relative to the volume's top.`,
 			return reportAcknowledged(cmd.OutOrStdout(), count, args)
 		},
 	}
-	addHolderDirFlag(cmd, &holderDir)
+	cmd.Flags().StringVar(&holderDir, "holder-dir", inpod.HolderPath, "the volume's holder folder `DIR`")
 	return cmd
-}
-
-func addHolderDirFlag(cmd *cobra.Command, dir *string) {
-	cmd.Flags().StringVar(dir, "holder-dir", inpod.HolderPath, "the volume's holder folder `DIR`")
 }

@@ -12,15 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/exec"
 
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/kube"
-)
-
-// The relay's container answers UnmountedCommand with one of these statuses. Neither is 0, which
-// Kubernetes also reports for an exec that was cut off, as by a restart of kubelet.
-const (
-	UnmountedCommand = "unmounted"
-	ExitMounted      = 3
-	ExitUnmounted    = 4
 )
 
 const (
@@ -131,15 +124,12 @@ func (r *record) neverRan(pods []podState) bool {
 }
 
 func (p *Placer) askThrough(ctx context.Context, pod podState) answer {
-	ctx, cancel := context.WithTimeout(ctx, execTimeout)
-	defer cancel()
-	relay := kube.Container{Namespace: p.mounts.config.Namespace, Pod: pod.name, Name: relayContainer}
-	err := p.mounts.cluster.Exec(ctx, relay, nil, "belay", "serve", UnmountedCommand)
+	err := p.mounts.exec(ctx, pod, nil, "belay", "serve", "unmounted")
 	if exit, exited := errors.AsType[exec.ExitError](err); exited {
 		switch exit.ExitStatus() {
-		case ExitMounted:
+		case inpod.ExitMounted:
 			return stillMounted
-		case ExitUnmounted:
+		case inpod.ExitUnmounted:
 			return unmounted
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/util/exec"
 
+	"github.com/belay-storage/belay/internal/keep/inpod"
 	"github.com/belay-storage/belay/internal/kube"
 	"github.com/belay-storage/belay/internal/volume"
 )
@@ -43,12 +44,12 @@ func inSharedWorld(t *testing.T, test func(*sharedWorld)) {
 		w := &sharedWorld{world: plain}
 		w.cluster.Exec = func(_ context.Context, _ kube.Container, _ []byte, command ...string) error {
 			switch said := answer(w.says.Load()); {
-			case command[2] != UnmountedCommand, w.cutOff.Load():
+			case command[2] != "unmounted", w.cutOff.Load():
 				return nil
 			case said == unmounted:
-				return exec.CodeExitError{Err: errors.New("unmounted"), Code: ExitUnmounted}
+				return exec.CodeExitError{Err: errors.New("unmounted"), Code: inpod.ExitUnmounted}
 			case said == stillMounted:
-				return exec.CodeExitError{Err: errors.New("mounted"), Code: ExitMounted}
+				return exec.CodeExitError{Err: errors.New("mounted"), Code: inpod.ExitMounted}
 			}
 			return errors.New("no route to the node")
 		}

@@ -9,6 +9,7 @@
 package role
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -35,6 +36,11 @@ func init() { //nolint:gochecknoinits // See the package's comment.
 
 func isRole(args []string) bool { return keep.IsRole(args) || servedBy(args) != nil }
 
+// statusError ends a role with that exit status, and no message.
+type statusError int
+
+func (e statusError) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
 // run returns the exit status of a command line for which isRole holds.
 func run(args []string) int {
 	var err error
@@ -43,7 +49,9 @@ func run(args []string) int {
 	} else {
 		err = servedBy(args)(args[3:])
 	}
-	if err != nil {
+	if status, chosen := errors.AsType[statusError](err); chosen {
+		return int(status)
+	} else if err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %s\n", report.Printable(filepath.Base(args[0])), report.Lines(err.Error()))
 		return 1
 	}

@@ -27,6 +27,10 @@ const (
 	Spare = "spare"
 	// Trial fails if a mount pod's daemon has not been able to take the mount. It takes the holder folder.
 	Trial = "trial"
+	// Secret passes a volume's Secret from standard input to the node plugin.
+	Secret = "secret"
+	// Unmounted says by its exit status whether the node has a mount of a mount pod's volume.
+	Unmounted = "unmounted"
 	// Measure prints the usage of the file system at a path.
 	Measure = "measure"
 	// List says whether listing a folder gives EIO.
@@ -52,6 +56,10 @@ func servedBy(args []string) func(args []string) error {
 		return serveSpare
 	case Trial:
 		return onPath(inpod.CheckTrial)
+	case Secret:
+		return onHolderDir(Secret, deliverSecret)
+	case Unmounted:
+		return onHolderDir(Unmounted, sayIfMounted)
 	case Measure:
 		return onPath(func(path string) error { return mount.WriteUsage(os.Stdout, path) })
 	case List:
@@ -81,7 +89,7 @@ func onPath(work func(path string) error) func([]string) error {
 func serveRelay(args []string) error {
 	var config inpod.RelayConfig
 	flags := containerFlags(Relay, &config.LauncherDir)
-	flags.StringVar(&config.HolderDir, "holder-dir", inpod.HolderPath, "the volume's holder folder `DIR`")
+	addHolderDirFlag(flags, &config.HolderDir)
 	flags.StringVar(&config.ReadyAddress, "ready", ":"+strconv.Itoa(inpod.ReadyPort), "listen at `ADDRESS` while this pod has the mount")
 	return runContainer(flags, args, func(ctx context.Context, pod inpod.Pod) error {
 		config.Pod = pod
@@ -105,18 +113,29 @@ func containerFlags(name string, launcherDir *string) *pflag.FlagSet {
 	return flags
 }
 
+func addHolderDirFlag(flags *pflag.FlagSet, dir *string) {
+	flags.StringVar(dir, "holder-dir", inpod.HolderPath, "the volume's holder folder `DIR`")
+}
+
+func parseFlags(flags *pflag.FlagSet, args []string) error {
+	switch err := flags.Parse(args); {
+	case errors.Is(err, pflag.ErrHelp):
+		return statusError(0)
+	case err != nil:
+		return err
+	case flags.NArg() > 0:
+		return fmt.Errorf("%s takes only flags, and got %q", flags.Name(), flags.Arg(0))
+	}
+	return nil
+}
+
 // runContainer is the first process of a container in a mount pod. A signal asks it to leave. A second
 // one does nothing: it may hold the last copy of a mount, and a kubelet that restarts sends SIGTERM again.
 func runContainer(flags *pflag.FlagSet, args []string, work func(context.Context, inpod.Pod) error) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, unix.SIGTERM)
 	defer stop()
-	switch err := flags.Parse(args); {
-	case errors.Is(err, pflag.ErrHelp):
-		return nil
-	case err != nil:
+	if err := parseFlags(flags, args); err != nil {
 		return err
-	case flags.NArg() > 0:
-		return fmt.Errorf("%s takes only flags, and got %q", flags.Name(), flags.Arg(0))
 	}
 	pod, err := inpod.ParsePod(os.Getenv(inpod.PodVariable))
 	if err != nil {
