@@ -97,7 +97,7 @@ if [ -s "$BELAY_SKIP_LOG" ]; then
 	fi
 fi
 # A failure in a lab is followed by hundreds of lines of logs, which bury its cause.
-if failures=$(grep -A 3 -e '--- FAIL: ' "$output" | cut -c -300); then
+if failures=$(grep -a -A 3 -e '--- FAIL: ' -e '^panic: ' -e '^FAIL.*failed]$' "$output" | cut -c -300); then
 	printf '\nFAILED:\n%s\n' "$failures"
 fi
 exit "$status"
