@@ -59,6 +59,7 @@ func (p *Placer) leave(ctx context.Context, name recordName) (again time.Duratio
 		if time.Since(p.silentSince.get(name)) < silencePatience {
 			return askEvery, nil
 		}
+		p.mounts.log.WarnContext(ctx, "no longer waiting for a node to say whether it has ended the mount", "volume", r.Source.Name, "node", r.Node)
 	}
 	// The caches may be behind. A pod of the volume's successor, though, waits for this record to go.
 	if !p.superseded(r) {
@@ -118,9 +119,9 @@ func (p *Placer) ask(ctx context.Context, r *record) (answer, error) {
 }
 
 // neverRan says that the only pod that was ever asked for has not started, so no daemon has.
-// A pod that is gone may have served without anyone seeing it Ready.
+// A pod that is gone may have served without anyone seeing it Ready, and the record may be older than the pods.
 func (r *record) neverRan(pods []podState) bool {
-	return r.Proven == nil && r.Tries == 1 && len(pods) == 1 && pods[0].life == unstarted
+	return r.Proven == nil && r.Tries == 1 && len(pods) == 1 && pods[0].generation == r.Generation && pods[0].life == unstarted
 }
 
 func (p *Placer) askThrough(ctx context.Context, pod podState) answer {

@@ -169,6 +169,13 @@ func TestASharedVolumeStaysWhenAMountPodIsLostBeforeItWasSeenReady(t *testing.T)
 	})
 }
 
+func TestASecondPodShowsThatARecordIsOutOfDate(t *testing.T) {
+	r := &record{Tries: 1, Generation: 7}
+	if first, second := r.neverRan([]podState{{generation: 7}}), r.neverRan([]podState{{generation: 8}}); !first || second {
+		t.Errorf("neverRan is %t beside the first pod and %t beside the second, want true and false", first, second)
+	}
+}
+
 func TestAQuestionThatIsCutOffDoesNotEndASharedVolume(t *testing.T) {
 	inSharedWorld(t, func(w *sharedWorld) {
 		w.cutOff.Store(true)

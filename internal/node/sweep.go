@@ -44,7 +44,10 @@ func (n *Node) sweepFolders() {
 // sweep says whether it has left files on purpose. Any other folder that is there later is due again.
 func (n *Node) sweep(key volume.Key) (kept bool) {
 	// Kubelet makes the folder long before a mount pod's containers use it, and one that misses it fails to start.
-	if expected, err := n.Cluster.ExpectsMountPod(n.ctx, key); expected || err != nil {
+	if expected, err := n.Cluster.ExpectsMountPod(n.ctx, key); err != nil {
+		n.Log.Warn("cannot tell whether a volume's folder is needed", "key", key, "error", err)
+		return false
+	} else if expected {
 		return false
 	}
 	e, unlock, err := n.lock(n.ctx, key)
