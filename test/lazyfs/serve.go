@@ -45,17 +45,18 @@ func serve(args []string) error {
 	ending := make(chan os.Signal, 1)
 	signal.Notify(ending, syscall.SIGTERM, syscall.SIGINT)
 	timeout := time.Second
-	server, err := fs.Mount(args[3], &node{daemon: d, inode: d.image.root}, &fs.Options{
+	tree := fs.NewNodeFS(&node{daemon: d, inode: d.image.root}, &fs.Options{
 		EntryTimeout: &timeout, AttrTimeout: &timeout, NullPermissions: true,
 		RootStableAttr: &fs.StableAttr{Ino: rootIno},
-		MountOptions:   fuse.MountOptions{Name: "lazyfs", DirectMount: true},
 	})
+	// fs.Mount would open a file in this mount. A process that is killed just then waits for its own answer, and never ends.
+	server, err := fuse.NewServer(tree, args[3], &fuse.MountOptions{Name: "lazyfs", DirectMount: true})
 	if err != nil {
 		return err
 	}
 	unmounted := make(chan struct{})
 	go func() {
-		server.Wait()
+		server.Serve()
 		close(unmounted)
 	}()
 	select {
