@@ -10,7 +10,6 @@ import (
 
 	"github.com/belay-storage/belay/internal/crash"
 	"github.com/belay-storage/belay/internal/linux/filecopy"
-	"github.com/belay-storage/belay/internal/linux/safepath"
 	"github.com/belay-storage/belay/internal/volume"
 )
 
@@ -60,7 +59,7 @@ func (d *draft) copyFrom(ctx context.Context, from *source, spec Spec, limited b
 	}
 	crash.At(pointCopyProven)
 	origin := Origin{Source: from.From, SubDir: from.SubDir, Shared: result.Shared}
-	return copied{origin, result.Instant.UTC().Truncate(time.Millisecond)}, safepath.RemoveTree(d.pool.Dir, d.path(workDir))
+	return copied{origin, result.Instant.UTC().Truncate(time.Millisecond)}, d.pool.removeTree(d.path(workDir))
 }
 
 // restore is copyFrom for a volume of a size.

@@ -171,8 +171,19 @@ func (p *Pool) clear(root *os.Root, dir string, chosen func(entry string) bool) 
 	return err
 }
 
+// removeTree tries again if files appear meanwhile. A node that has read an order adds a few before it finds the folder gone.
+func (p *Pool) removeTree(name string) (err error) {
+	const tries = 10
+	for range tries {
+		if err = safepath.RemoveTree(p.Dir, name); !errors.Is(err, unix.ENOTEMPTY) {
+			break
+		}
+	}
+	return err
+}
+
 func (p *Pool) removeOutgoing(root *os.Root, name string) error {
-	err := safepath.RemoveTree(p.Dir, name)
+	err := p.removeTree(name)
 	switch {
 	case errors.Is(err, unix.EXDEV):
 		return fmt.Errorf("something is mounted in %s on the pool %s, and is left untouched: unmount it, and the deletion will finish: %w", name, p.Name, err)

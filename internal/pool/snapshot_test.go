@@ -300,6 +300,26 @@ func copyAsNode(ctx context.Context, v *Volume, order Order) {
 	})
 }
 
+// The answer may go before the order does, and then the node takes the order for a new one.
+func TestALateTryOfTheNodeDoesNotSpoilItsCopy(t *testing.T) {
+	p := newPool(t, 16)
+	v := create(t, p, block("v", volume.Raw, mebibyte))
+	stage(t, v, "n1")
+	go asNode(t.Context(), p, func(order Order) {
+		for tries, err := 0, error(nil); tries < 2 && err == nil; {
+			err = order.Fill(t.Context(), func(to *os.File, _ func()) (filecopy.Result, error) {
+				tries++
+				return filecopy.Result{Instant: now()}, to.Truncate(mebibyte)
+			})
+		}
+	})
+	for range 12 {
+		s, err := p.Snapshot(t.Context(), snapshotOf(v, "s"))
+		harness.Check(t, err)
+		harness.Check(t, p.DeleteSnapshot(s.Handle, home))
+	}
+}
+
 func TestAnImageInUseIsCopiedOnlyByItsNode(t *testing.T) {
 	for name, c := range map[string]struct {
 		act   func(context.Context, *Volume, Order)
