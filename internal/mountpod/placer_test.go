@@ -103,6 +103,15 @@ func (w *sharedWorld) used(said answer) {
 	w.start(w.want(1, 1)[0], corev1.ConditionFalse)
 }
 
+func (w *sharedWorld) wantLostPodReplacedUntilUnmounted() {
+	w.lose(w.want(1, 1)[0])
+	pass(time.Minute)
+	w.start(w.want(1, 1)[0], corev1.ConditionFalse)
+	w.says.Store(int64(unmounted))
+	pass(askEvery)
+	w.want(0, 0)
+}
+
 func TestASharedVolumeFollowsItsPods(t *testing.T) {
 	inSharedWorld(t, func(w *sharedWorld) {
 		w.says.Store(int64(unmounted))
@@ -145,12 +154,7 @@ func TestASharedVolumeKeepsItsMountPodsUntilItsUploadsAreDone(t *testing.T) {
 	inSharedWorld(t, func(w *sharedWorld) {
 		w.used(stillMounted)
 		pass(2 * silencePatience)
-		w.lose(w.want(1, 1)[0])
-		pass(time.Minute)
-		w.start(w.want(1, 1)[0], corev1.ConditionFalse)
-		w.says.Store(int64(unmounted))
-		pass(askEvery)
-		w.want(0, 0)
+		w.wantLostPodReplacedUntilUnmounted()
 	})
 }
 
@@ -160,12 +164,7 @@ func TestASharedVolumeStaysWhenAMountPodIsLostBeforeItWasSeenReady(t *testing.T)
 		w.come("ns", "app", "n1")
 		w.start(w.want(1, 1)[0], corev1.ConditionFalse)
 		w.goAway("app")
-		w.lose(w.want(1, 1)[0])
-		pass(time.Minute)
-		w.start(w.want(1, 1)[0], corev1.ConditionFalse)
-		w.says.Store(int64(unmounted))
-		pass(askEvery)
-		w.want(0, 0)
+		w.wantLostPodReplacedUntilUnmounted()
 	})
 }
 
